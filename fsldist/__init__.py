@@ -1,0 +1,1 @@
+"""Distributed few-shot image classification."""

@@ -1,0 +1,32 @@
+"""`fsldist COMMAND`, which is `python -m fsldist.COMMAND`."""
+
+import importlib
+from collections.abc import Sequence
+
+from fsldist.cli.parsing import run
+from fsldist.common.errors import unknown
+
+COMMANDS = {
+    "prepare": "turn images into WebDataset shards with a manifest",
+    "pretrain": "pretrain the local/global pair",
+    "evaluate": "score a run on few-shot episodes",
+    "cache": "show or clear the cache of decoded images and downloads",
+}
+
+
+def dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print("usage: fsldist COMMAND [--help]\n")
+        print("\n".join(f"  {name:10} {purpose}" for name, purpose in COMMANDS.items()))
+    elif arguments[0] in COMMANDS:
+        importlib.import_module(f"fsldist.{arguments[0]}").main(arguments[1:])
+    else:
+        raise unknown("command", arguments[0], COMMANDS)
+
+
+def main() -> None:
+    run(dispatch)
+
+
+if __name__ == "__main__":
+    main()

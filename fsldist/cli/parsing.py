@@ -1,0 +1,35 @@
+"""Command lines to checked options, and a user's mistakes to one message each."""
+
+import dataclasses
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import tyro
+
+from fsldist.common.errors import UserError
+from fsldist.common.messages import say
+from fsldist.common.settings import checked
+
+Options = TypeVar("Options")
+
+
+def parse(
+    kind: type[Options], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP
+) -> Options:
+    config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+    options = tyro.cli(kind, prog=f"fsldist {command}", args=arguments, default=default, config=config)
+    return checked(kind, dataclasses.asdict(options), "The command line")  # type: ignore[call-overload]
+
+
+def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    # `ray job stop` and schedulers send SIGTERM. As with Ctrl-C, what was started is then ended.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main(sys.argv[1:] if arguments is None else arguments)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        say("Interrupted. The same command takes up the work again.")
+        sys.exit(130)

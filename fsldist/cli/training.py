@@ -1,0 +1,75 @@
+"""The command line of the training commands."""
+
+import argparse
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge
+
+from fsldist.cli.parsing import parse
+from fsldist.common.storage import output_location
+from fsldist.runs.run import Run
+from fsldist.training.config import Recipe
+from fsldist.training.recipes import load_recipe
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where and how a run is trained. None of this is part of its identity."""
+
+    data: str | None = None
+    """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data."""
+    recipe: str | None = None
+    """demo, cpu, paper or a TOML file; the options below change it. None: paper with --data, else demo."""
+    out: str | None = None
+    """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
+    workers: Annotated[int, Ge(0)] | None = None
+    """Ray Train workers; 0 trains in this process. None: every GPU, up to the groups of a step."""
+    actors: Annotated[int, Ge(0)] | None = None
+    """Evaluation actors; 0 validates in this process. None: 1, or 0 with --workers 0."""
+    checkpoint_seconds: Annotated[float, Ge(0)] = 60
+    """Time between checkpoints, beside those of validation."""
+    eager: bool = False
+    """On a GPU, do without torch.compile and CUDA graphs, which take a minute or two to start."""
+
+
+def parse_training(command: str, description: str, arguments: Sequence[str]) -> tuple[Launch, Recipe]:
+    # The recipe is read first, since it supplies the defaults of the other options.
+    early = argparse.ArgumentParser(f"fsldist {command}", add_help=False, allow_abbrev=False)
+    early.add_argument("--data")
+    early.add_argument("--recipe")
+    chosen = early.parse_known_args(arguments)[0]
+    name = chosen.recipe or ("demo" if chosen.data in (None, "demo") else "paper")
+    recipe = load_recipe(command, name)
+
+    options = dataclasses.make_dataclass(
+        "Options", [("launch", Launch), ("fields", type(recipe))], namespace={"__doc__": description}
+    )
+    parsed = parse(options, command, arguments, options(Launch(recipe=name), recipe))
+    return parsed.launch, parsed.fields
+
+
+def run_training(launch: Launch, recipe: Recipe) -> None:
+    out = output_location(launch.out) if launch.out else None
+    from fsldist.data.locate import locate
+    from fsldist.training.experiment import Experiment
+
+    experiment = Experiment(recipe, locate(launch.data or "demo"))
+    experiment.check()
+    run = Run(out or output_location(experiment.default_folder(Path(str(launch.recipe)).stem)))
+    if record := run.record_if_started():
+        experiment.check_same_as(run, record)
+
+    # Late: torch takes seconds to import, and mistakes are answered before it.
+    from fsldist.cli.results import print_results
+    from fsldist.runtime.train_run import train_run
+
+    print_results(
+        train_run(experiment, run, launch.workers, launch.actors, launch.checkpoint_seconds, launch.eager)
+    )
+    print(f"Run: {run.root}")
+    print(f"Curves: tensorboard --logdir {shlex.quote(str(run.tensorboard))}")

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, storage, messages and seeded randomness."""

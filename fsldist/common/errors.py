@@ -1,0 +1,30 @@
+"""The error for mistakes that the user can put right."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Commands print this as one message, with no traceback."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among the known ones, with the nearest if there is one."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    return UserError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Indented lines for a message, cut off after `most`."""
+    lines = [f"\n  {item}" for item in items]
+    more = f"\n  and {len(lines) - most:,} more" if len(lines) > most else ""
+    return "".join(lines[:most]) + more
+
+
+def check_format(what: object, found: object, supported: int) -> None:
+    if found != supported:
+        raise UserError(
+            f"{what} has format version {found}; this fsldist reads {supported}. Upgrade fsldist."
+        )

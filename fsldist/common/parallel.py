@@ -1,0 +1,74 @@
+"""Streaming work through every core, in order and in bounded memory."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+class Mapper(Protocol):
+    """Like `map`, on whatever cores it has."""
+
+    def __call__(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth: int) -> Iterator[Output]:
+    """Results in the order of `items`, with at most `depth` more under way."""
+    pending: deque[Future[Output]] = deque()
+    for item in items:
+        pending.append(submit(item))
+        if len(pending) > depth:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _follow_parent() -> None:
+    """Ctrl-C is the parent's to handle, and a worker ends with its parent, even one that was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def map_on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+    items = iter(items)
+    first = list(itertools.islice(items, 4))
+    cores = usable_cores()
+    if len(first) < 4 or cores == 1:  # Too little to pay for new processes.
+        yield from map(function, itertools.chain(first, items))
+        return
+    # Not fork: Arrow, torch and Ray have threads of their own.
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        yield from ahead(lambda item: pool.submit(function, item), itertools.chain(first, items), 2 * cores)
+
+
+def chunks(items: Iterable[Item], weight: Callable[[Item], int], most: int = 256) -> Iterator[list[Item]]:
+    """Lists of at most `most` items and about 4 MB: worth a message, and small enough to queue."""
+    chunk: list[Item] = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        total += weight(item)
+        if len(chunk) == most or total > 4 << 20:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,166 @@
+"""Image files to RGB pixels, as a viewer shows them, and to what a shard stores."""
+
+import functools
+import hashlib
+import io
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+MAX_PIXELS = 250_000_000
+MAX_ASPECT = 200
+Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, MAX_PIXELS)
+# By name, since Pillow would also hand PostScript to Ghostscript.
+FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF"]
+SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif"]
+)
+STORED_EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp"}
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in the pixels of the file before any EXIF rotation."""
+
+
+class UnreadableImage(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    content: bytes
+    extension: str
+    width: int
+    height: int
+    pixel_hash: bytes
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """Upright 8-bit RGB, with transparency over white."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    profile = image.info.get("icc_profile")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if transform := _to_srgb(profile, image.mode):
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@functools.lru_cache(16)
+def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None where there is nothing to do or, as viewers have it, where the profile is damaged or does not fit."""
+    if not profile or mode not in ("RGB", "CMYK"):
+        return None
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):
+        return None
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Sensors put 10 to 14 bits in 16-bit files, so white is the top of the least depth that fits."""
+    raw = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
+    values = raw - min(raw.min(), 0)
+    top = float(values.max())
+    depths = (2**bits - 1 for bits in range(8, 34, 2) if top < 2**bits)
+    white = 1.0 if image.mode == "F" and top <= 1 else next(depths, top)
+    grey = np.rint(values * (255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[raw == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def decode_stored(content: bytes) -> Image.Image:
+    """The pixels of a shard member, which is upright and opaque already."""
+    return Image.open(io.BytesIO(content), formats=list(STORED_EXTENSIONS)).convert("RGB")
+
+
+def for_shard(content: bytes | NDArray[np.uint8], shorter_side: int, box: Box | None = None) -> StoredImage:
+    """Keeps the bytes of a small, plain image; shrinks a larger one; makes any other plain."""
+    try:
+        if isinstance(content, np.ndarray):
+            return _stored(Image.fromarray(content).convert("RGB"), shorter_side)
+        file = _open(content)
+        original = file.size
+        is_small = min(original) <= shorter_side
+        # JPEG can decode at a half, quarter or eighth of its size, which is most of the speed of `prepare`.
+        kept = min(box[2] - box[0], box[3] - box[1]) / min(original) if box else 1
+        file.draft(None, (math.ceil(shorter_side / kept),) * 2)
+        file.load()
+        if box:
+            scale, limits = file.width / original[0], file.size * 2
+            left, top, right, bottom = (
+                min(max(round(edge * scale), 0), most) for edge, most in zip(box, limits, strict=True)
+            )
+            if left >= right or top >= bottom:
+                raise ValueError(f"its box {box} lies outside the image")
+            return _stored(as_viewed(file.crop((left, top, right, bottom))), shorter_side)
+        if is_small and _is_plain(file):
+            return _described(content, STORED_EXTENSIONS[str(file.format)], file.convert("RGB"))
+        return _stored(as_viewed(file), shorter_side)
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage("not an image in a supported format" if content else "an empty file") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"past the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # Damaged files raise nearly any type from inside the decoders.
+        raise UnreadableImage(str(error)) from None
+
+
+def _open(content: bytes) -> Image.Image:
+    formats = FORMATS
+    if content[4:8] == b"ftyp" and b"avif" not in content[8:32]:
+        try:
+            import pillow_heif
+        except ModuleNotFoundError:
+            raise ValueError("HEIC needs the `heic` extra: pip install pillow-heif") from None
+        pillow_heif.register_heif_opener()
+        formats = ["HEIF"]
+    with warnings.catch_warnings(action="ignore"):
+        file = Image.open(io.BytesIO(content), formats=formats)
+    if file.width * file.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if max(file.size) > MAX_ASPECT * min(file.size):
+        raise ValueError(f"{file.width} × {file.height} is past the limit of {MAX_ASPECT} to 1")
+    return file
+
+
+def _is_plain(file: Image.Image) -> bool:
+    """Whether any reader of a shard would see what a viewer shows."""
+    return (
+        file.format in STORED_EXTENSIONS
+        and file.mode in ("RGB", "L")
+        and not file.has_transparency_data
+        and file.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        and not _to_srgb(file.info.get("icc_profile"), file.mode)
+    )
+
+
+def _stored(image: Image.Image, shorter_side: int) -> StoredImage:
+    if min(image.size) <= shorter_side:
+        return _described(encoded(image, "PNG", compress_level=1), "png", image)
+    image = ImageOps.cover(image, (shorter_side, shorter_side), Image.Resampling.BICUBIC)
+    content = encoded(image, "JPEG", quality=95, subsampling=0)
+    return _described(content, "jpg", decode_stored(content))
+
+
+def _described(content: bytes, extension: str, image: Image.Image) -> StoredImage:
+    pixel_hash = hashlib.sha256(b"%d,%d," % image.size + image.tobytes()).digest()[:16]
+    return StoredImage(content, extension, image.width, image.height, pixel_hash)
+
+
+def encoded(image: Image.Image, file_format: str, **options: int) -> bytes:
+    """The pixels alone: no profile, comment or location is carried over."""
+    image.info = {}
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()

@@ -1,0 +1,88 @@
+"""Which images make a batch or an episode: a function of (seed, index) alone."""
+
+import functools
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fsldist.common.errors import UserError, listing
+from fsldist.common.randomness import distinct, permutation, uniform
+from fsldist.data.manifest import Split
+
+Rows = NDArray[np.int64]
+
+
+class Sampler(Protocol):
+    def group(self, index: int) -> tuple[Rows, Rows]:
+        """The images of one training group, and their labels."""
+
+
+class BatchSampler:
+    """Consecutive batches from an endless series of shuffled epochs. No image is dropped."""
+
+    def __init__(self, split: Split, batch_size: int, seed: int) -> None:
+        self.labels, self.batch_size = split.labels, batch_size
+        self.order = functools.lru_cache(2)(lambda epoch: permutation(seed, "epoch", epoch, len(split)))
+
+    def group(self, index: int) -> tuple[Rows, Rows]:
+        epochs, places = np.divmod(index * self.batch_size + np.arange(self.batch_size), len(self.labels))
+        rows = np.concatenate(
+            [self.order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
+        )
+        return rows, self.labels[rows]
+
+
+@dataclass(frozen=True)
+class EpisodeSampler:
+    """Episodes that are uniform over classes, and over the images of each class.
+
+    Episode e has the same classes and queries at any number of shots, and more shots extend fewer.
+    """
+
+    split: Split
+    ways: int
+    shots: int
+    queries: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        split, needed = self.split, self.shots + self.queries
+        if len(split.classes) < self.ways:
+            raise UserError(
+                f"{self.ways}-way episodes need {self.ways} classes, and the {split.name} split of "
+                f"{split.data.name} has {len(split.classes)}. Lower --ways, or give the split more classes."
+            )
+        small = [f"{split.classes[i]!r} has {split.counts[i]}" for i in np.flatnonzero(split.counts < needed)]
+        if small:
+            raise UserError(
+                f"{self.shots}-shot episodes with {self.queries} queries need {needed} images a class. "
+                f"In the {split.name} split of {split.data.name}:{listing(small)}\n"
+                "Add images, or ask for fewer shots or --queries."
+            )
+
+    @property
+    def support_size(self) -> int:
+        return self.ways * self.shots
+
+    @property
+    def labels(self) -> Rows:
+        """[ways * (shots + queries)]: the label, within its episode, of each column of `rows`."""
+        ways = np.arange(self.ways)
+        return np.concatenate([ways.repeat(self.shots), ways.repeat(self.queries)])
+
+    def rows(self, episodes: ArrayLike) -> Rows:
+        """[episodes, ways * (shots + queries)] image numbers: the support set, then the queries."""
+        numbers = np.asarray(episodes)
+        counts, stream = self.split.counts, self.split.name
+        classes = distinct(uniform(self.seed, f"{stream} classes", numbers, self.ways), len(counts))
+        draws = uniform(
+            self.seed, f"{stream} images", numbers[:, None] * len(counts) + classes, self.queries + self.shots
+        )
+        members = distinct(draws, counts[classes]) + (np.cumsum(counts) - counts)[classes, None]
+        support, query = members[..., self.queries :], members[..., : self.queries]
+        return np.hstack([support.reshape(len(numbers), -1), query.reshape(len(numbers), -1)])
+
+    def group(self, index: int) -> tuple[Rows, Rows]:
+        return self.rows([index])[0], self.labels

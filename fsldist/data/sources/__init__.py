@@ -1,0 +1,1 @@
+"""Readers: each turns one layout on disk into samples."""

@@ -1,0 +1,108 @@
+"""The files of a source, whether in folders or in archives. Nothing is ever unpacked."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from fsldist.common.errors import UserError
+from fsldist.data.images import SUFFIXES, UnreadableImage
+from fsldist.data.manifest import MANIFEST, UNFINISHED
+from fsldist.data.sources.archives import ARCHIVE, ARCHIVE_ERRORS, members
+
+MAX_FILE_BYTES = 1 << 30
+LITTER = re.compile(
+    r"(^|/)(\._[^/]*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini|@eaDir|\.git\w*|\.cache|\.ipynb_checkpoints"
+    r"|\.thumbnails|\.Trash[^/]*|\.lock)(/|$)",
+    re.IGNORECASE,
+)
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+    real = folder.resolve()
+    if real in above:  # A link back to a parent.
+        return
+    with os.scandir(folder) as scan:
+        entries = sorted((entry.name, entry.is_dir()) for entry in scan if not LITTER.search(entry.name))
+    if above and {(MANIFEST, False), (UNFINISHED, False)} & set(entries):  # Earlier output inside the source.
+        return
+    for name, is_folder in entries:
+        if is_folder:
+            yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
+        else:
+            yield prefix + name
+
+
+class Tree(ExitStack):
+    """Files by their relative path, in the order in which they are quickest to read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.folder = path if path.is_dir() else path.parent
+        names = _walk(path, "", frozenset()) if path.is_dir() else [path.name]
+        self.files: dict[str, Callable[[], IO[bytes]] | None] = dict.fromkeys(names)
+        self.used: set[str] = set()
+
+    def enter_archives(self) -> bool:
+        """Puts a folder of each archive's name in its place. Returns whether there were any."""
+        archives = [
+            name for name, in_archive in self.files.items() if not in_archive and ARCHIVE.search(name)
+        ]
+        for archive in archives:
+            del self.files[archive]
+            for name, opener in members(self.folder / archive, self).items():
+                if not LITTER.search(name):
+                    self.files[f"{ARCHIVE.sub('', archive)}/{name}"] = opener
+        self.__dict__.pop("images", None)
+        return bool(archives)
+
+    @functools.cached_property
+    def images(self) -> list[str]:
+        return [name for name in self.files if name[name.rfind(".") :].lower() in SUFFIXES]
+
+    def find(self, pattern: str) -> list[str]:
+        """The files whose path ends in a match of a regular expression, after a slash."""
+        expression = re.compile(rf"(?:^|/)(?:{pattern})$", re.IGNORECASE)
+        return [name for name in self.files if expression.search(name)]
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in self.files:
+            raise UserError(f"{self.path} lacks {name}.")
+        self.used.add(name)
+        if opener := self.files[name]:
+            return opener()
+        if not (self.folder / name).is_file():
+            raise OSError(f"{name} is a broken link or no regular file")
+        return (self.folder / name).open("rb")
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            pieces, size = [], 0
+            while piece := file.read(1 << 20):
+                pieces.append(piece)
+                if (size := size + len(piece)) > MAX_FILE_BYTES:
+                    raise OSError(f"{name} is past the limit of {MAX_FILE_BYTES:,} bytes a file")
+        return b"".join(pieces)
+
+    def lines(self, name: str) -> list[str]:
+        return [line.strip() for line in self.read(name).decode("utf-8-sig").splitlines() if line.strip()]
+
+    def contents(self, names: Iterable[str]) -> Iterator[tuple[str, bytes | UnreadableImage]]:
+        """Image files, in the tree's order: a compressed archive can only be read forwards."""
+        wanted = dict.fromkeys(names)
+        for name in self.files:
+            if name in wanted:
+                try:
+                    yield name, self.read(name)
+                except ARCHIVE_ERRORS as error:
+                    yield name, UnreadableImage(str(error))
+        yield from (
+            (name, UnreadableImage("listed, but not there")) for name in wanted if name not in self.files
+        )
+
+    def unused(self) -> list[str]:
+        return [name for name in self.files if name not in self.used]

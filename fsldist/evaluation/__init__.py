@@ -1,0 +1,1 @@
+"""Embedding, episode scoring, statistics and validation."""

@@ -1,0 +1,26 @@
+"""Accuracy and its confidence interval."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from fsldist.runs.results import Result
+
+
+def mean_and_ci95(values: ArrayLike) -> tuple[float, float | None]:
+    """The mean, and half the width of its 95% Student-t interval. One value has no interval."""
+    sample = np.asarray(values, np.float64)
+    if len(sample) < 2:
+        return float(sample.mean()), None
+    return float(sample.mean()), float(
+        stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5
+    )
+
+
+def summary(result: Result) -> dict[str, Any]:
+    """A row of `evaluate --json`."""
+    accuracy, ci95 = mean_and_ci95(100 * result.accuracies)
+    return {"accuracy": accuracy, "ci95": ci95, **asdict(result.conditions)}

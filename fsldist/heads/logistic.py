@@ -1,0 +1,116 @@
+"""Multinomial logistic regression, fitted to many episodes at once."""
+
+import torch
+from torch import Tensor
+
+from fsldist.common.errors import UserError
+from fsldist.heads.base import Head, unit
+
+TOLERANCE = 1e-7
+MAX_NEWTON_STEPS = 100
+
+
+class LogisticRegression(Head):
+    """Minimises `C · Σ cross-entropy + ½ ‖weights‖²`, with an unpenalised intercept, as scikit-learn does.
+
+    Features are averaged over positions and, with `normalize`, scaled to unit length.
+    """
+
+    def __init__(self, C: float = 1.0, normalize: bool = True) -> None:
+        super().__init__()
+        if not C > 0:
+            raise UserError(f"C must be positive, not {C}.")
+        self.C, self.normalize = C, normalize
+
+    def logits(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        support, query = (x[:, :, 0] if x.shape[2] == 1 else x.mean(dim=2) for x in (support, query))
+        weights, intercept = self.fit(unit(support) if self.normalize else support, members)
+        scores = (weights @ query.mT).mT
+        if self.normalize:  # Scaling the few scores spares a pass over the many channels.
+            length = torch.linalg.vector_norm(query, dim=-1, keepdim=True)
+            scores = scores / torch.where(length > 0, length, 1)
+        return scores + intercept
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
+        """features: [episodes, images, channels]. Returns weights [E, ways, channels], intercept [E, 1, ways]."""
+        mean = features.mean(dim=1, keepdim=True)
+        # The intercept absorbs the mean, and without it the problem is far better conditioned.
+        centred = features - mean
+        design = centred.double()
+        images, channels = features.shape[1:]
+        if channels <= images:
+            solution, intercept = _solve(design, members, self.C)
+            weights = solution.mT.to(features.dtype)
+        else:
+            # The weights lie in the span of the support set, so a root of its Gram matrix will do as features.
+            gram = design @ design.mT
+            diagonal = gram.diagonal(dim1=1, dim2=2)
+            diagonal += 1e-12 * diagonal.sum(dim=1, keepdim=True) + 1e-30
+            root = torch.linalg.cholesky_ex(gram).L
+            solution, intercept = _solve(root, members, self.C)
+            mixture = torch.linalg.solve_triangular(root.mT, solution, upper=True)
+            weights = mixture.mT.to(features.dtype) @ centred
+        return weights, intercept.to(features.dtype) - mean @ weights.mT
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(dim=(1, 2), keepdim=True)
+
+
+def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]:
+    """Newton's method with a line search. An episode stops on its own, so its batch does not affect it.
+
+    Returns weights [episodes, channels, ways] and an intercept [episodes, 1, ways].
+    """
+    episodes, images, channels = features.shape
+    ways = members.shape[2]
+    # Ways come before images in what follows: softmax is much faster along a middle axis than a short last one.
+    targets = members.mT.to(features.dtype).contiguous()
+    intercept_scale = (ways / (images * C)) ** 0.5  # Gives the intercept about the curvature of a weight.
+    design = torch.cat([features, features.new_full((episodes, images, 1), intercept_scale)], dim=2)
+    transposed = design.mT.contiguous()
+    penalty = torch.cat([features.new_full((channels,), 1 / C), features.new_zeros(1)])
+
+    def objective(theta: Tensor) -> tuple[Tensor, Tensor]:
+        log_p = (theta @ transposed).log_softmax(dim=1)
+        return 0.5 * _dot(theta * penalty, theta) - _dot(targets, log_p), log_p.exp()
+
+    def newton_direction(gradient: Tensor, p: Tensor, active: Tensor) -> Tensor:
+        """Conjugate gradients, until the residual is a hundredth of the gradient."""
+        direction, residual = torch.zeros_like(gradient), -gradient
+        search, size = residual, _dot(residual, residual)
+        enough = 1e-4 * size
+        for _ in range(ways * (channels + 1)):
+            change = p * (search @ transposed)
+            curved = torch.baddbmm(search * penalty, change - p * change.sum(dim=1, keepdim=True), design)
+            length = torch.where(active, size / _dot(search, curved), 0)
+            direction, residual = (
+                direction.addcmul(length, search),
+                residual.addcmul(length, curved, value=-1),
+            )
+            previous, size = size, _dot(residual, residual)
+            active = active & (size > enough)
+            if not active.any():
+                break
+            search = residual.addcmul(torch.where(active, size / previous, 0), search)
+        return direction
+
+    theta = features.new_zeros(episodes, ways, channels + 1)
+    value, p = objective(theta)
+    for _ in range(MAX_NEWTON_STEPS):
+        gradient = torch.baddbmm(theta * penalty, p - targets, design)
+        active = _dot(gradient, gradient) > (TOLERANCE / max(C, 1) ** 0.5) ** 2 * images
+        if not active.any():
+            break
+        direction = newton_direction(gradient, p, active)
+        promised = 1e-4 * _dot(gradient, direction)
+        while True:
+            new_value, p = objective(theta + direction)
+            too_far = new_value > value * (1 + 1e-12) + promised + 1e-14
+            if not too_far.any():
+                break
+            shrink = torch.where(too_far, 0.5, 1)
+            direction, promised = direction * shrink, promised * shrink
+        theta, value = theta + direction, new_value
+    return theta[..., :-1].mT, theta[..., -1:].mT * intercept_scale

@@ -1,0 +1,1 @@
+"""Backbones, and the description from which they are rebuilt."""

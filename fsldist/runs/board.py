@@ -1,0 +1,40 @@
+"""TensorBoard event files in a run's folder."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torch.utils.tensorboard import SummaryWriter
+
+from fsldist.common.storage import Location
+
+UPLOAD_SECONDS = 60
+
+
+class Board:
+    """An object store cannot append, so events for one are written locally and uploaded now and then."""
+
+    def __init__(self, folder: Location, local: Path, resumed_at: int | None) -> None:
+        self.folder, self.local, self.uploaded = folder, local, time.monotonic()
+        # Events past the checkpoint belong to steps that are about to be done again.
+        self.writer = SummaryWriter(str(local), purge_step=resumed_at + 1 if resumed_at else None)
+
+    def flush(self, final: bool = False) -> None:
+        self.writer.flush()
+        if not self.folder.is_local and (final or time.monotonic() - self.uploaded > UPLOAD_SECONDS):
+            for file in self.local.iterdir():
+                (self.folder / file.name).write(file.read_bytes())
+            self.uploaded = time.monotonic()
+
+
+@contextmanager
+def open_board(folder: Location, resumed_at: int | None = None) -> Iterator[Board]:
+    with tempfile.TemporaryDirectory() as scratch:
+        board = Board(folder, Path(folder.path if folder.is_local else scratch), resumed_at)
+        with board.writer:
+            try:
+                yield board
+            finally:
+                board.flush(final=True)

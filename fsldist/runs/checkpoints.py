@@ -1,0 +1,47 @@
+"""Checkpoints: one safetensors file each, written atomically. Nothing is pickled."""
+
+from dataclasses import dataclass, field
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from fsldist.common.errors import UserError
+from fsldist.common.storage import Location
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    """How many steps were done."""
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+    val_accuracy: float = float("nan")
+
+    def save(self, file: Location) -> None:
+        tensors = {
+            "step": torch.tensor(self.step),
+            "val_accuracy": torch.tensor(self.val_accuracy, dtype=torch.float64),
+            **{f"weights/{name}": tensor for name, tensor in self.weights.items()},
+            **{f"optimizer/{name}": tensor for name, tensor in self.optimizer.items()},
+        }
+        file.write(
+            safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()})
+        )
+
+    @classmethod
+    def load(cls, file: Location) -> "Checkpoint":
+        try:
+            tensors = safetensors.torch.load(file.read())
+            step, accuracy = int(tensors["step"]), float(tensors["val_accuracy"])
+        except (SafetensorError, KeyError) as error:
+            raise UserError(f"The checkpoint {file} is damaged: {error}") from None
+        return cls(step, under("weights/", tensors), under("optimizer/", tensors), accuracy)
+
+    def backbone(self, network: str) -> dict[str, Tensor]:
+        return under(f"backbones.{network}.", self.weights)

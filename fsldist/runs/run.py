@@ -1,0 +1,96 @@
+"""A run's folder, and the record of what it is a run of."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from fsldist.common.errors import UserError, check_format
+from fsldist.common.storage import Location
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `run.json` holds."""
+
+    command: str
+    requested: dict[str, Any]
+    """The recipe as it was asked for. With the data's fingerprint, it is the run's identity."""
+    recipe: dict[str, Any]
+    """The recipe with nothing left open: what is trained."""
+    networks: dict[str, dict[str, Any]]
+    size: int
+    data: str
+    data_name: str
+    data_fingerprint: str
+    training_classes: dict[str, str]
+    """Each name, with the hash of the class's first image."""
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Location
+
+    @property
+    def record_file(self) -> Location:
+        return self.root / "run.json"
+
+    @property
+    def latest(self) -> Location:
+        return self.root / "checkpoints" / "latest.safetensors"
+
+    @property
+    def best(self) -> Location:
+        return self.root / "checkpoints" / "best.safetensors"
+
+    @property
+    def results(self) -> Location:
+        return self.root / "results"
+
+    @property
+    def tensorboard(self) -> Location:
+        return self.root / "tensorboard"
+
+    def candidate(self, step: int) -> Location:
+        """Weights that wait to be scored on val."""
+        return self.root / "checkpoints" / "pending" / f"{step}.safetensors"
+
+    def pending_steps(self) -> list[int]:
+        names = (self.root / "checkpoints" / "pending").names()
+        return sorted(int(Path(name).stem) for name in names if Path(name).stem.isdigit())
+
+    def chosen(self) -> Location:
+        """The checkpoint to use: the best on val or, where there was no val split, the latest."""
+        for checkpoint in (self.best, self.latest):
+            if checkpoint.exists():
+                return checkpoint
+        raise UserError(f"{self.root} has no checkpoint yet. Run its training command again to continue it.")
+
+    def record(self) -> Record:
+        if not self.record_file.exists():
+            raise UserError(f"{self.root} is not a run: it has no run.json.")
+        try:
+            fields = json.loads(self.record_file.read())
+            check_format(self.record_file, fields.pop("format"), FORMAT_VERSION)
+            return Record(**fields)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise UserError(f"{self.record_file} is damaged: {error}") from None
+
+    def record_if_started(self) -> Record | None:
+        if self.record_file.exists():
+            return self.record()
+        if self.root.names():
+            raise UserError(f"{self.root} holds other files and is not a run. Choose another --out.")
+        return None
+
+    def create(self, record: Record) -> None:
+        self.record_file.write(json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2).encode())
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    keys = [key for key in {**stored, **given} if stored.get(key) != given.get(key)]
+    return [f"{key}: the run has {stored.get(key)!r}, the command has {given.get(key)!r}" for key in keys]

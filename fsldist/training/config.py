@@ -1,0 +1,182 @@
+"""The fields of a recipe. This needs no torch, so that `--help` and mistakes are answered at once."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from annotated_types import Ge, Gt, Le, Lt, MinLen
+
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.models.architecture import Architecture, BackboneName
+
+MAX_EPISODES = 10_000_000
+Count = Annotated[int, Ge(1)]
+EpisodeCount = Annotated[int, Ge(1), Le(MAX_EPISODES)]
+Seed = Annotated[int, Ge(0), Lt(2**64)]
+Ways = Annotated[int, Ge(2)]
+Positive = Annotated[float, Gt(0), Lt(math.inf)]
+Weight = Annotated[float, Ge(0), Lt(math.inf)]
+Share = Annotated[float, Ge(0), Lt(1)]
+
+SCALED_WARMUP = 0.03
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What pretraining and episodic training have in common."""
+
+    command: ClassVar[str]
+
+    seed: Seed = 0
+    """Seeds the weights, the order of the data and its augmentation. Val and test episodes never change."""
+    steps: Count | None = None
+    """The length of the run, in place of epochs or episodes. The schedule scales to it."""
+    groups_per_step: Count | None = None
+    """Groups (batches or episodes) averaged in a step. None: the number of workers, and lr scales with it."""
+
+    backbone: BackboneName = "resnet12"
+    width: Annotated[float, Gt(0), Le(8)] = 1.0
+    """Multiplies the channels of every block."""
+    pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
+    """Blocks that end in a max-pool. None: 2 in Conv-4; in ResNet-12, 3 to pretrain and 4 for episodes."""
+    dropout: Share = 0.0
+    """Dropout after blocks 1 and 2."""
+    dropblock: Share = 0.0
+    """The rate to which DropBlock after blocks 3 and 4 ramps up."""
+
+    jitter: Share = 0.4
+    """Strength of the random brightness, contrast and saturation."""
+    min_crop_area: Annotated[float, Gt(0), Le(1)] = 0.08
+    """Least share of an image in a random resized crop."""
+
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    lr: Positive = 0.025
+    momentum: Share = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: Weight = 5e-4
+    schedule: Literal["step", "cosine"] = "step"
+    drops: tuple[Share, ...] = (70 / 160, 100 / 160, 130 / 160)
+    """Shares of the run at which the step schedule lowers the learning rate."""
+    drop_factor: Positive = 0.1
+    warmup: Share = 0.0
+    """Share of the run over which the learning rate rises from zero."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of the networks while training; auto is bf16 where the hardware has it. Losses are always fp32."""
+
+    ways: Ways = 5
+    queries: Count = 15
+    """Queries a class in an episode."""
+    validations: Annotated[int, Ge(0)] = 32
+    """Evenly spaced checkpoints scored on val, beside the untrained one. 0: use the last checkpoint."""
+    val_episodes: EpisodeCount = 1000
+    test_episodes: Annotated[int, Ge(0), Le(MAX_EPISODES)] = 2000
+    """Episodes of the one test at the end. 0: no test."""
+
+    def resolved(self, workers: int, training_images: int) -> Self:
+        """This recipe with nothing left open."""
+        groups = self.groups_per_step or workers
+        recipe = replace(
+            self, groups_per_step=groups, steps=self.steps or -(-self.groups(training_images) // groups)
+        )
+        if self.groups_per_step is None and groups > 1:
+            scale = groups if self.optimizer == "sgd" else groups**0.5
+            recipe = replace(recipe, lr=self.lr * scale, warmup=max(self.warmup, SCALED_WARMUP))
+        return recipe
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate of a step, counted from 0, of a resolved recipe."""
+        assert self.steps
+        rising = min(1, (step + 1) / max(1, self.warmup * self.steps))
+        if self.schedule == "cosine":
+            return self.lr * rising * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return self.lr * rising * self.drop_factor ** sum(step >= round(d * self.steps) for d in self.drops)
+
+    def validation_steps(self) -> set[int]:
+        assert self.steps
+        count = min(self.validations, self.steps)
+        return {self.steps * n // count for n in range(count + 1)} if count else set()
+
+    def architecture(
+        self, size: int, resnet_pools: int, nonlocal_after: tuple[int, ...] = ()
+    ) -> Architecture:
+        usual_pools = resnet_pools if self.backbone == "resnet12" else 2
+        pools = usual_pools if self.pooled_blocks is None else self.pooled_blocks
+        return Architecture(
+            self.backbone,
+            self.width,
+            pools,
+            nonlocal_after,
+            self.dropout,
+            self.dropblock,
+            2 if size <= 32 else 5,
+        )
+
+    def groups(self, training_images: int) -> int:
+        """How many groups a whole run sees."""
+        raise NotImplementedError
+
+    def architectures(self, size: int) -> dict[str, Architecture]:
+        raise NotImplementedError
+
+    @property
+    def head_choice(self) -> HeadChoice:
+        raise NotImplementedError
+
+    @property
+    def validation_shots(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def tested_shots(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class PretrainRecipe(Recipe):
+    """Pretraining of the local/global pair. The defaults are the fusion paper's."""
+
+    command: ClassVar[str] = "pretrain"
+
+    epochs: Positive = 160
+    batch_size: Annotated[int, Ge(2), Le(4096)] = 32
+    """Images in a group. Each gives four turned views."""
+    networks: Annotated[tuple[Literal["local", "global"], ...], MinLen(1)] = ("local", "global")
+    """The networks trained together. A global one has non-local blocks."""
+    nonlocal_after: Annotated[tuple[Annotated[int, Ge(1), Le(4)], ...], MinLen(1)] = (3,)
+    """The blocks of a global network that a non-local block follows."""
+    projection_size: Count = 128
+    lambda_rot: Weight = 1.0
+    """Weight of rotation prediction."""
+    lambda_id: Weight = 0.1
+    """Weight of instance discrimination."""
+    lambda_kl: Weight = 0.5
+    """Weight of mutual learning."""
+    id_temperature: Positive = 0.1
+    kl_temperature: Positive = 1.0
+    c: Positive = 1.0
+    """Inverse L2 strength of the logistic regression that is fitted to each val and test episode."""
+    val_shots: Count = 1
+    test_shots: Annotated[tuple[Count, ...], MinLen(1)] = (1, 5)
+
+    def groups(self, training_images: int) -> int:
+        return math.ceil(self.epochs * training_images / self.batch_size)
+
+    def architectures(self, size: int) -> dict[str, Architecture]:
+        architectures = {}
+        for place, kind in enumerate(self.networks):
+            earlier = self.networks[:place].count(kind)
+            name = f"{kind}{earlier + 1}" if earlier else kind
+            architectures[name] = self.architecture(size, 3, self.nonlocal_after if kind == "global" else ())
+        return architectures
+
+    @property
+    def head_choice(self) -> HeadChoice:
+        return HeadChoice("logistic", c=self.c)
+
+    @property
+    def validation_shots(self) -> int:
+        return self.val_shots
+
+    @property
+    def tested_shots(self) -> tuple[int, ...]:
+        return self.test_shots

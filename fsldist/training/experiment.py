@@ -1,0 +1,97 @@
+"""An experiment is a recipe on a data set: its checks, its folder and its record."""
+
+import dataclasses
+import platform
+from dataclasses import asdict, dataclass
+from importlib import metadata
+
+from fsldist.common.errors import UserError, listing
+from fsldist.common.hashing import fingerprint
+from fsldist.common.storage import Location, home
+from fsldist.data.manifest import Dataset
+from fsldist.data.sampling import EpisodeSampler
+from fsldist.runs.run import Record, Run, differences
+from fsldist.training.config import Recipe
+from fsldist.training.recipes import stored_recipe
+
+EPISODE_SEED = 0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    recipe: Recipe
+    data: Dataset
+
+    def check(self) -> None:
+        """Finds now what would otherwise stop the run at its first validation, or at its test."""
+        self.data.split("train")
+        self.val_sampler()
+        self.test_samplers()
+        size = self.data.description.size
+        if any(not network.positions(size) for network in self.recipe.architectures(size).values()):
+            raise UserError(
+                f"Images of {size} pixels are too small for this backbone. Lower --pooled-blocks."
+            )
+
+    def val_sampler(self) -> EpisodeSampler | None:
+        if not self.recipe.validations:
+            return None
+        if "val" not in self.data.splits:
+            raise UserError(
+                f"{self.data.root} has no val split on which to choose a checkpoint. "
+                "Prepare it with one, or pass --validations 0 to take the last checkpoint."
+            )
+        return self._sampler("val", self.recipe.validation_shots)
+
+    def test_samplers(self) -> list[EpisodeSampler]:
+        is_tested = self.recipe.test_episodes and "test" in self.data.splits
+        return [self._sampler("test", shots) for shots in self.recipe.tested_shots] if is_tested else []
+
+    def _sampler(self, split: str, shots: int) -> EpisodeSampler:
+        return EpisodeSampler(
+            self.data.split(split), self.recipe.ways, shots, self.recipe.queries, EPISODE_SEED
+        )
+
+    def default_folder(self, recipe_name: str) -> Location:
+        """Fields at their defaults are left out of the hash, so that adding a field moves no run."""
+        recipe = self.recipe
+        changed = {
+            f.name: getattr(recipe, f.name)
+            for f in dataclasses.fields(recipe)
+            if getattr(recipe, f.name) != f.default
+        }
+        return (
+            home()
+            / "runs"
+            / f"{recipe.command}-{recipe_name}-{fingerprint(changed, self.data.fingerprint)[:10]}"
+        )
+
+    def check_same_as(self, run: Run, record: Record) -> None:
+        stored = {"command": record.command, "data fingerprint": record.data_fingerprint}
+        given = {"command": self.recipe.command, "data fingerprint": self.data.fingerprint}
+        if record.command == self.recipe.command:
+            stored |= asdict(stored_recipe(record, requested=True))
+            given |= asdict(self.recipe)
+        if changes := differences(stored, given):
+            raise UserError(
+                f"{run.root} is a run of another experiment:{listing(changes, most=50)}\n"
+                "Give the same settings to continue it, or another --out to start anew."
+            )
+
+    def record(self, workers: int) -> Record:
+        training, description = self.data.split("train"), self.data.description
+        installed = {package.name.lower(): package.version for package in metadata.distributions()}
+        names = ("fsldist", "torch", "ray", "numpy", "pillow")
+        return Record(
+            command=self.recipe.command,
+            requested=asdict(self.recipe),
+            recipe=asdict(self.recipe.resolved(workers, len(training))),
+            networks={name: asdict(a) for name, a in self.recipe.architectures(description.size).items()},
+            size=description.size,
+            data=str(self.data.root),
+            data_name=description.title,
+            data_fingerprint=self.data.fingerprint,
+            training_classes=training.marked_classes,
+            versions={"python": platform.python_version()}
+            | {n: installed[n] for n in names if n in installed},
+        )

@@ -1,0 +1,84 @@
+"""Pretraining of the local/global pair: class, rotation, instance and mutual losses."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsldist.models.architecture import Architecture
+from fsldist.training.config import PretrainRecipe
+from fsldist.training.losses import instance_loss, mutual_loss
+from fsldist.training.objective import Objective
+
+TURNS = 4
+
+
+class PretrainingHeads(nn.Module):
+    """Pooled features to class logits, rotation logits and projections. They are dropped at test."""
+
+    def __init__(self, channels: int, classes: int, projection_size: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(channels, classes)
+        self.rotation = nn.Linear(channels, TURNS)
+        self.projector = nn.Sequential(
+            nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, projection_size)
+        )
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.classifier(features), self.rotation(features), self.projector(features)
+
+
+class FusionObjective(Objective):
+    views_per_image = TURNS
+
+    def __init__(self, networks: Mapping[str, Architecture], classes: int, recipe: PretrainRecipe) -> None:
+        super().__init__(networks)
+        self.recipe = recipe
+        self.heads = nn.ModuleDict(
+            {
+                name: PretrainingHeads(a.channels, classes, recipe.projection_size)
+                for name, a in networks.items()
+            }
+        )
+
+    def views(self, images: Tensor) -> Tensor:
+        """All images upright, then all turned by 90 degrees, and so on."""
+        pixels = images.permute(0, 2, 3, 1)  # Joined in this order, the result is channels-last.
+        return (
+            torch.cat([pixels.rot90(turn, (1, 2)) for turn in range(TURNS)]).contiguous().permute(0, 3, 1, 2)
+        )
+
+    def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        views = self.views(images)
+        maps = {name: backbone(views, progress) for name, backbone in self.backbones.items()}
+        with torch.autocast(images.device.type, enabled=False):
+            outputs = {
+                name: self.heads[name](maps[name].mean(dim=(2, 3), dtype=images.dtype)) for name in maps
+            }
+            return self._losses(outputs, labels)
+
+    def _losses(
+        self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        recipe = self.recipe
+        weights = {
+            "class": 1.0,
+            "rotation": recipe.lambda_rot,
+            "instance": recipe.lambda_id,
+            "mutual": recipe.lambda_kl,
+        }
+        turns = torch.arange(TURNS * len(labels), device=labels.device) // len(labels)
+        weighted, logged = [], {}
+        for name, (class_logits, rotation_logits, projections) in outputs.items():
+            terms = {
+                "class": F.cross_entropy(class_logits, labels.repeat(TURNS)),
+                "rotation": F.cross_entropy(rotation_logits, turns),
+                "instance": instance_loss(projections.unflatten(0, (TURNS, -1)), recipe.id_temperature),
+            }
+            if peers := [output[0] for other, output in outputs.items() if other != name]:
+                mutual = [mutual_loss(class_logits, peer, recipe.kl_temperature) for peer in peers]
+                terms["mutual"] = torch.stack(mutual).mean()
+            weighted += [weights[term] * value for term, value in terms.items()]
+            logged |= {f"{name}/{term}_loss": value for term, value in terms.items()}
+        return torch.stack(weighted).sum(), logged

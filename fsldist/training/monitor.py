@@ -1,0 +1,82 @@
+"""The command's side of training: progress, TensorBoard, and validation that does not hold training up."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from fsldist.common.messages import progress, say
+from fsldist.evaluation.statistics import mean_and_ci95
+from fsldist.runs.board import Board, open_board
+from fsldist.runs.results import Result
+from fsldist.runs.run import Run
+from fsldist.training.events import Candidate, Emit, Event, Progress, Started
+from fsldist.training.loop import SHOWN_IMAGES
+
+
+class _Monitor:
+    def __init__(self, run: Run, steps: int, validate: Callable[[int], Result], stack: ExitStack) -> None:
+        self.run, self.validate, self.stack = run, validate, stack
+        self.advance = stack.enter_context(progress("Training step", steps))
+        self.val_board = stack.enter_context(open_board(run.tensorboard / "val"))
+        self.board: Board | None = None
+        self.thread: ThreadPoolExecutor | None = None
+        self.validations: list[Future[None]] = []
+
+    def __call__(self, event: Event) -> None:
+        self.raise_failures()
+        match event:
+            case Started(step, views):
+                from torchvision.utils import make_grid
+
+                self.board = self.stack.enter_context(open_board(self.run.tensorboard / "train", step))
+                self.board.writer.add_image("train/views", make_grid(torch.tensor(views), SHOWN_IMAGES), step)
+                self.advance(step)
+            case Progress(step, values):
+                assert self.board
+                for tag, value in values.items():
+                    self.board.writer.add_scalar(tag, value[0], step)
+                self.board.flush()
+                self.advance(
+                    step,
+                    f"loss {values['train/loss'][0]:.3f}, {values['speed/images_per_second'][0]:,.0f} images/s",
+                )
+            case Candidate(step) if self.thread:
+                self.validations.append(self.thread.submit(self.score, step))
+            case Candidate(step):
+                self.score(step)
+
+    def score(self, step: int) -> None:
+        if not self.run.candidate(step).exists():  # Queued twice: by the resume, and by the step done again.
+            return
+        result = self.validate(step)
+        accuracy, _ = mean_and_ci95(100 * result.accuracies)
+        self.val_board.writer.add_scalar("val/accuracy", accuracy, step)
+        self.val_board.flush()
+        label = ", transductive" if result.conditions.transductive else ""
+        say(
+            f"Step {step:,}{' (untrained)' * (step == 0)}: {accuracy:.2f}% on val, {result.conditions.shots}-shot{label}"
+        )
+
+    def raise_failures(self, wait: bool = False) -> None:
+        while self.validations and (wait or self.validations[0].done()):
+            self.validations.pop(0).result()
+
+
+@contextmanager
+def monitoring(
+    run: Run, steps: int, validate: Callable[[int], Result], in_background: bool
+) -> Iterator[Emit]:
+    """Yields what takes the loop's events. On leaving, every pending checkpoint has been scored."""
+    with ExitStack() as stack:
+        monitor = _Monitor(run, steps, validate, stack)
+        if in_background:
+            monitor.thread = ThreadPoolExecutor(1)
+            stack.callback(monitor.thread.shutdown, wait=False, cancel_futures=True)
+        for step in run.pending_steps():
+            monitor(Candidate(step))
+        yield monitor
+        for step in run.pending_steps():
+            monitor(Candidate(step))
+        monitor.raise_failures(wait=True)
