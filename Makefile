@@ -29,4 +29,5 @@ benchmark: install
 	$(SANDBOX) $(BIN)/python -m benchmarks
 
 gpu-check: install
-	$(BIN)/python -m benchmarks.gpu_check
+	$(BIN)/python -m pytest -m gpu --require-gpu
+	$(BIN)/python -m benchmarks

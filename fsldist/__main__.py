@@ -9,6 +9,7 @@ from fsldist.common.errors import unknown
 COMMANDS = {
     "prepare": "turn images into WebDataset shards with a manifest",
     "pretrain": "pretrain the local/global pair",
+    "metatrain": "train a backbone on episodes, through WATF or DN4",
     "evaluate": "score a run on few-shot episodes",
     "cache": "show or clear the cache of decoded images and downloads",
 }

@@ -11,6 +11,7 @@ from fsldist.cli.parsing import parse, run
 from fsldist.common.errors import UserError, listing, unknown
 from fsldist.common.storage import Location
 from fsldist.evaluation.head_choice import HeadChoice, HeadName
+from fsldist.models.architecture import Architecture
 from fsldist.runs.run import Record, Run
 from fsldist.training.config import Count, EpisodeCount, Positive, Seed, Ways
 from fsldist.training.recipes import stored_recipe
@@ -37,6 +38,10 @@ class Options:
     """Seeds the episodes. Results pair only with others of the same seed."""
     c: Positive | None = None
     """Inverse L2 strength of logistic regression."""
+    k: Count | None = None
+    """Nearest descriptors, for WATF and DN4."""
+    inductive: bool = False
+    """Give each query its own WATF threshold. The paper pools it over all queries, which is transductive."""
     allow_seen_classes: bool = False
     """Score classes that the run was trained on. That is no few-shot result."""
     actors: Annotated[int, Ge(0)] | None = None
@@ -46,8 +51,13 @@ class Options:
 
 
 def _head(options: Options, own: HeadChoice) -> HeadChoice:
-    changes = {"name": options.head, "c": options.c}
-    return replace(own, **{field: value for field, value in changes.items() if value is not None})
+    name = options.head or own.name
+    applies = {"c": name == "logistic", "k": name != "logistic", "inductive": name == "watf"}
+    for option in applies:
+        if getattr(options, option) and not applies[option]:
+            raise UserError(f"--{option} has no effect on the {name} head. Choose another with --head.")
+    transductive = own.transductive and not options.inductive
+    return replace(own, name=name, c=options.c or own.c, k=options.k or own.k, transductive=transductive)
 
 
 def _networks(options: Options, record: Record) -> list[str]:
@@ -62,6 +72,7 @@ def main(arguments: Sequence[str]) -> None:
     record = trained.record()
     recipe = stored_recipe(record)
     networks, head = _networks(options, record), _head(options, recipe.head_choice)
+    head.check(min(options.shots), Architecture(**record.networks[networks[0]]).positions(record.size))
 
     from fsldist.data.locate import locate
     from fsldist.data.names import seen_classes
@@ -73,9 +84,8 @@ def main(arguments: Sequence[str]) -> None:
             f"{data.root} has changed since the run was trained. To score on it anyway, name it with --data."
         )
     split = data.split(options.split)
-    if not options.allow_seen_classes and (
-        seen := seen_classes(split.marked_classes, record.training_classes)
-    ):
+    seen = seen_classes(split.marked_classes, record.training_classes)
+    if seen and not options.allow_seen_classes:
         raise UserError(
             f"The run was trained on {len(seen)} of the {len(split.classes)} classes of this split:"
             f"{listing(map(repr, seen))}\nPass --allow-seen-classes to score them anyway."

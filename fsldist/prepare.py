@@ -78,9 +78,7 @@ def main(arguments: Sequence[str]) -> None:
     name = card.name if card else source.resolve().name
     description = Description(name, options.size or (card.size if card else USUAL_SIZE), cropped=options.crop)
     # The plain name is kept for the benchmark as its card has it.
-    variant = "-cropped" * options.crop + (
-        f"-{options.size}px" if card and description.size != card.size else ""
-    )
+    variant = "-cropped" * options.crop + (f"-{options.size}px" if card and description.size != card.size else "")
     out = output_location(options.out) if options.out else named_folder(name + variant)
     check_output(out)
     if card and is_download:

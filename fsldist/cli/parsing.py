@@ -15,12 +15,15 @@ from fsldist.common.settings import checked
 Options = TypeVar("Options")
 
 
-def parse(
-    kind: type[Options], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP
-) -> Options:
-    config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
-    options = tyro.cli(kind, prog=f"fsldist {command}", args=arguments, default=default, config=config)
-    return checked(kind, dataclasses.asdict(options), "The command line")  # type: ignore[call-overload]
+def parse(kind: type[Options], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP) -> Options:
+    config = (tyro.conf.OmitArgPrefixes,)
+    options: Any = tyro.cli(kind, prog=f"fsldist {command}", args=arguments, default=default, config=config)
+    return checked(kind, dataclasses.asdict(options), "The command line")
+
+
+def named_options(arguments: Sequence[str]) -> set[str]:
+    """The fields that a command line sets, even if to their defaults."""
+    return {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word.startswith("--")}
 
 
 def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:

@@ -14,12 +14,9 @@ def print_results(results: Sequence[Result], as_json: bool = False) -> None:
         return
     if rows:
         first = rows[0]
-        print(
-            f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:"
-        )
+        print(f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:")
     for row in rows:
         interval = "" if row["ci95"] is None else f" ± {row['ci95']:.2f}"
         head = row["head"] + ", transductive" * row["transductive"]
-        print(
-            f"  {row['ways']}-way {row['shots']}-shot  {row['accuracy']:.2f}{interval}%  ({head}, {row['episodes']:,} episodes)"
-        )
+        kind = f"{row['ways']}-way {row['shots']}-shot"
+        print(f"  {kind}  {row['accuracy']:.2f}{interval}%  ({head}, {row['episodes']:,} episodes)")

@@ -6,15 +6,18 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from annotated_types import Ge
 
-from fsldist.cli.parsing import parse
+from fsldist.cli.parsing import named_options, parse
 from fsldist.common.storage import output_location
 from fsldist.runs.run import Run
 from fsldist.training.config import Recipe
-from fsldist.training.recipes import load_recipe
+from fsldist.training.recipes import load_recipe, refuse_idle
+
+if TYPE_CHECKING:
+    from fsldist.training.initial import Initial
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,12 @@ class Launch:
     """On a GPU, do without torch.compile and CUDA graphs, which take a minute or two to start."""
 
 
-def parse_training(command: str, description: str, arguments: Sequence[str]) -> tuple[Launch, Recipe]:
+AnyLaunch = TypeVar("AnyLaunch", bound=Launch)
+
+
+def parse_training(
+    command: str, description: str, arguments: Sequence[str], kind: type[AnyLaunch]
+) -> tuple[AnyLaunch, Recipe]:
     # The recipe is read first, since it supplies the defaults of the other options.
     early = argparse.ArgumentParser(f"fsldist {command}", add_help=False, allow_abbrev=False)
     early.add_argument("--data")
@@ -47,18 +55,19 @@ def parse_training(command: str, description: str, arguments: Sequence[str]) -> 
     recipe = load_recipe(command, name)
 
     options = dataclasses.make_dataclass(
-        "Options", [("launch", Launch), ("fields", type(recipe))], namespace={"__doc__": description}
+        "Options", [("launch", kind), ("training", type(recipe))], namespace={"__doc__": description}
     )
-    parsed = parse(options, command, arguments, options(Launch(recipe=name), recipe))
-    return parsed.launch, parsed.fields
+    parsed: Any = parse(options, command, arguments, options(kind(recipe=name), recipe))
+    refuse_idle(parsed.training, named_options(arguments))
+    return parsed.launch, parsed.training
 
 
-def run_training(launch: Launch, recipe: Recipe) -> None:
+def run_training(launch: Launch, recipe: Recipe, initial: "Initial | None" = None) -> None:
     out = output_location(launch.out) if launch.out else None
     from fsldist.data.locate import locate
     from fsldist.training.experiment import Experiment
 
-    experiment = Experiment(recipe, locate(launch.data or "demo"))
+    experiment = Experiment(recipe, locate(launch.data or "demo"), initial)
     experiment.check()
     run = Run(out or output_location(experiment.default_folder(Path(str(launch.recipe)).stem)))
     if record := run.record_if_started():
@@ -68,8 +77,6 @@ def run_training(launch: Launch, recipe: Recipe) -> None:
     from fsldist.cli.results import print_results
     from fsldist.runtime.train_run import train_run
 
-    print_results(
-        train_run(experiment, run, launch.workers, launch.actors, launch.checkpoint_seconds, launch.eager)
-    )
+    print_results(train_run(experiment, run, launch.workers, launch.actors, launch.checkpoint_seconds, launch.eager))
     print(f"Run: {run.root}")
     print(f"Curves: tensorboard --logdir {shlex.quote(str(run.tensorboard))}")

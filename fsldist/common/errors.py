@@ -25,6 +25,4 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 
 def check_format(what: object, found: object, supported: int) -> None:
     if found != supported:
-        raise UserError(
-            f"{what} has format version {found}; this fsldist reads {supported}. Upgrade fsldist."
-        )
+        raise UserError(f"{what} has format version {found}; this fsldist reads {supported}. Upgrade fsldist.")

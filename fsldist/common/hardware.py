@@ -8,11 +8,7 @@ Precision = Literal["auto", "bf16", "fp32"]
 
 
 def default_device() -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_available()
-        else torch.device("cpu")
-    )
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def uses_bf16(device: torch.device, precision: Precision) -> bool:

@@ -1,13 +1,13 @@
 """Streaming work through every core, in order and in bounded memory."""
 
 import itertools
-import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
@@ -35,14 +35,13 @@ def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth
         yield pending.popleft().result()
 
 
-def _follow_parent() -> None:
+def _follow_parent(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and a worker ends with its parent, even one that was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent
 
     def watch() -> None:
-        parent.join()
+        while os.getppid() == parent:
+            time.sleep(1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -55,8 +54,10 @@ def map_on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> I
     if len(first) < 4 or cores == 1:  # Too little to pay for new processes.
         yield from map(function, itertools.chain(first, items))
         return
-    # Not fork: Arrow, torch and Ray have threads of their own.
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+    # Not the standard pool: fork is unsafe beside torch's and Ray's threads, and spawn runs the caller's script again.
+    from loky import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(cores, initializer=_follow_parent, initargs=(os.getpid(),)) as pool:
         yield from ahead(lambda item: pool.submit(function, item), itertools.chain(first, items), 2 * cores)
 
 

@@ -32,7 +32,7 @@ def checked(kind: type[Settings], values: Mapping[str, Any], source: object) -> 
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         problems = (
-            f"{problem['loc'][0]} = {problem['input']!r}: {problem['msg']}"
+            f"{[part for part in problem['loc'] if isinstance(part, str)][-1]} = {problem['input']!r}: {problem['msg']}"
             if problem["loc"] and problem["type"] != "missing"
             else ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
             for problem in error.errors()

@@ -77,9 +77,7 @@ class Location:
 
         entries = self.filesystem.get_file_info(FileSelector(self.path, allow_not_found=True))
         names = (entry.base_name for entry in entries)
-        return sorted(
-            name for name in names if name not in (LOCK, ".DS_Store") and not name.endswith(".partial")
-        )
+        return sorted(name for name in names if name not in (LOCK, ".DS_Store") and not name.endswith(".partial"))
 
     def open(self) -> Any:
         return self.filesystem.open_input_file(self.path)

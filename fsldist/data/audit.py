@@ -33,7 +33,8 @@ class Audit:
 
     def __str__(self) -> str:
         lines = [
-            f"  {split:5} {len(counts):6,} classes {sum(counts.values()):10,} images  ({min(counts.values()):,} to {max(counts.values()):,} a class)"
+            f"  {split:5} {len(counts):6,} classes {sum(counts.values()):10,} images"
+            f"  ({min(counts.values()):,} to {max(counts.values()):,} a class)"
             for split, counts in self.counts.items()
         ]
         small = [
@@ -43,14 +44,12 @@ class Audit:
             if n < USUAL_EPISODE
         ]
         classes, splits = (
-            sum(len({copy[key] for copy in group}) > 1 for group in self.identical)
-            for key in ("class", "split")
+            sum(len({copy[key] for copy in group}) > 1 for group in self.identical) for key in ("class", "split")
         )
         findings = {
             "classes too small for 5-shot episodes with 15 queries": small,
             f"groups of identical images ({classes:,} across classes, {splits:,} across splits)": [
-                " = ".join(f"{copy['source']!r} ({copy['split']})" for copy in group[:3])
-                for group in self.identical
+                " = ".join(f"{copy['source']!r} ({copy['split']})" for copy in group[:3]) for group in self.identical
             ],
             "images skipped": [f"{source!r}: {reason}" for source, reason in self.skipped.items()],
             "classes left out, as the split does not list them": list(map(repr, self.left_out)),

@@ -68,9 +68,7 @@ class Splitter:
             return dict.fromkeys(order, "test")
         val, test = (max(round(share * len(order)), min(5, len(order) // 3)) for share in (0.16, 0.2))
         self.notes.append(f"The classes were split at random, with seed {self.seed}.")
-        return dict(
-            zip(order, ["test"] * test + ["val"] * val + ["train"] * (len(order) - val - test), strict=True)
-        )
+        return dict(zip(order, ["test"] * test + ["val"] * val + ["train"] * (len(order) - val - test), strict=True))
 
 
 def _refuse_lookalikes(names: Iterable[str]) -> None:
@@ -100,7 +98,7 @@ class ListedSplitter(Splitter):
         for split, name in rows:
             if self.split_of.setdefault(name, split) != split:
                 raise UserError(
-                    f"{origin} has {name!r} in both {self.split_of[name]} and {split}. A class may be in one split only."
+                    f"{origin} has {name!r} in both {self.split_of[name]} and {split}. A class has one split."
                 )
         matcher = Matcher(self.split_of, aliases)
         # A nested folder is a name with a slash in it, or a class within a group.
@@ -109,10 +107,7 @@ class ListedSplitter(Splitter):
 
     @classmethod
     def from_csv(cls, path: Path, resplit: bool = False) -> "ListedSplitter":
-        rows = [
-            (row["split"], row["class"])
-            for _, row in read_table(str(path), path.read_bytes(), ("split", "class"))
-        ]
+        rows = [(row["split"], row["class"]) for _, row in read_table(str(path), path.read_bytes(), ("split", "class"))]
         if not rows:
             raise UserError(f"{path} lists no classes.")
         return cls(str(path), rows, resplit=resplit)
@@ -125,10 +120,11 @@ class ListedSplitter(Splitter):
     def assign(self, counts: Mapping[Label, int]) -> Places:
         spellings = defaultdict(set)
         for name in self._splits_of(counts):
-            spellings[self.match(name)].add(name)
+            spellings[str(self.match(name))].add(name)
         if missing := [name for name in self.split_of if name not in spellings]:
             raise UserError(
-                f"The source lacks {len(missing)} of the {len(self.split_of)} classes of {self.origin}:{listing(map(self._missing, missing), 20)}"
+                f"The source lacks {len(missing)} of the {len(self.split_of)} classes of {self.origin}:"
+                f"{listing(map(self._missing, missing), 20)}"
             )
         for name, labels in spellings.items():
             if len({loose(label) for label in labels}) > 1:
@@ -136,7 +132,11 @@ class ListedSplitter(Splitter):
                     f"Several labels could be the class {name!r} of {self.origin}:{listing(map(repr, sorted(labels)))}"
                 )
         names = {label: str(self.match(label.name)) for label in counts}
-        return {label: (self.split_of[name], name) for label, name in names.items()}
+        return {label: (self.split_of[name], self._spelling(name, spellings[name])) for label, name in names.items()}
+
+    def _spelling(self, listed: str, labels: set[str]) -> str:
+        """The source's, so that how the list was typed changes nothing."""
+        return min(labels)
 
     def _missing(self, name: str) -> str:
         nearest = difflib.get_close_matches(name, sorted(self.unlisted)[:2000], n=1, cutoff=0.8)
@@ -151,6 +151,10 @@ class BenchmarkSplitter(ListedSplitter):
         super().__init__(card.name, rows, card.aliases, resplit)
         self.card = card
 
+    def _spelling(self, listed: str, labels: set[str]) -> str:
+        """The card's, so that every copy of a benchmark gives one fingerprint."""
+        return listed
+
     def wants(self, label: Label) -> bool:
         return label.anonymous or super().wants(label)
 
@@ -158,9 +162,7 @@ class BenchmarkSplitter(ListedSplitter):
         card = self.card
         if any(label.anonymous for label in counts):
             places = {label: (str(label.split), label.name) for label in counts}
-            self.notes.append(
-                "The source does not name its classes, so only its counts were checked against the card."
-            )
+            self.notes.append("The source does not name its classes, so only its counts were checked against the card.")
         else:
             places = super().assign(counts)
         images: Counter[tuple[str, str]] = Counter()
@@ -175,7 +177,8 @@ class BenchmarkSplitter(ListedSplitter):
         ]
         if images.total() != card.images:
             wrong.append(
-                f"it has {images.total():,} images, not {card.images:,} ({min(images.values())} to {max(images.values())} a class)"
+                f"it has {images.total():,} images, not {card.images:,} "
+                f"({min(images.values())} to {max(images.values())} a class)"
             )
         if card.images_per_class:
             wrong += [

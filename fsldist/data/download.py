@@ -45,7 +45,7 @@ def download(card: Card) -> Path:
         with progress(f"Downloading {name}, MB", None) as advance:
             downloader = pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=1 << 16, timeout=60)
             try:
-                pooch.retrieve(file.url, file.checksum, name, folder, downloader=downloader)  # type: ignore[arg-type]
+                pooch.retrieve(file.url, file.checksum, name, folder, downloader=downloader)
             except requests.RequestException as error:
                 raise UserError(f"Cannot download {file.url}: {error}\n{by_hand}") from None
             except ValueError:

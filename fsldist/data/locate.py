@@ -45,7 +45,5 @@ def _make(name: str, root: Location) -> None:
         write_dataset(synthetic.samples(), root, synthetic.DESCRIPTION, Splitter())
     else:
         card = load_card(name)
-        audit = prepare(
-            download(card), root, Description(card.name, card.size), BenchmarkSplitter(card), Hints()
-        )
+        audit = prepare(download(card), root, Description(card.name, card.size), BenchmarkSplitter(card), Hints())
         say(f"Prepared {name} in {root}\n{audit}")

@@ -103,9 +103,7 @@ class Dataset:
 def write_manifest(root: Location, description: Description, images: pa.Table, shards: list[Shard]) -> None:
     header = {"format": FORMAT_VERSION, "data": asdict(description), "shards": [asdict(s) for s in shards]}
     buffer = pa.BufferOutputStream()
-    pq.write_table(
-        images.replace_schema_metadata({"fsldist": json.dumps(header)}), buffer, write_page_checksum=True
-    )
+    pq.write_table(images.replace_schema_metadata({"fsldist": json.dumps(header)}), buffer, write_page_checksum=True)
     (root / MANIFEST).write(buffer.getvalue().to_pybytes())
 
 

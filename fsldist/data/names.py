@@ -26,9 +26,7 @@ def loose(name: str) -> str:
 def _parts(name: str) -> tuple[str, str]:
     """A WordNet id or a number that starts the name, and the rest."""
     prefixed = _PREFIXED.fullmatch(name.strip())
-    return (
-        (prefixed[1].lower().lstrip("0") or "0", loose(prefixed[2] or "")) if prefixed else ("", loose(name))
-    )
+    return (prefixed[1].lower().lstrip("0") or "0", loose(prefixed[2] or "")) if prefixed else ("", loose(name))
 
 
 class Matcher:
@@ -65,9 +63,7 @@ def seen_classes(classes: Mapping[str, str], trained: Mapping[str, str]) -> list
     A bare number says nothing across data sets, so such classes are known by their images alone.
     """
     match, images = Matcher(name for name in trained if not name.isdigit()), set(trained.values())
-    return [
-        name for name, image in classes.items() if image in images or (not name.isdigit() and match(name))
-    ]
+    return [name for name, image in classes.items() if image in images or (not name.isdigit() and match(name))]
 
 
 def split_named_in(path: str) -> str | None:

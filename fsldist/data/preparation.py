@@ -33,6 +33,4 @@ def prepare(
         earlier = open_dataset(Location.of(source)).description
         description = replace(description, synthetic=earlier.synthetic, cropped=earlier.cropped)
     with Tree(source) as tree:
-        return write_dataset(
-            read_source(tree, hints), out, description, splitter, skip_unreadable, tree.unused, mapper
-        )
+        return write_dataset(read_source(tree, hints), out, description, splitter, skip_unreadable, tree.unused, mapper)

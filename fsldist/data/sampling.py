@@ -28,9 +28,7 @@ class BatchSampler:
 
     def group(self, index: int) -> tuple[Rows, Rows]:
         epochs, places = np.divmod(index * self.batch_size + np.arange(self.batch_size), len(self.labels))
-        rows = np.concatenate(
-            [self.order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
-        )
+        rows = np.concatenate([self.order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
         return rows, self.labels[rows]
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
@@ -11,7 +11,7 @@ from fsldist.data.manifest import Shard
 REMEDY = "Copy it again, or run `fsldist prepare` again."
 
 
-def write_shard(root: Location, path: str, samples: Iterable[dict[str, str | bytes]]) -> Shard:
+def write_shard(root: Location, path: str, samples: Iterable[Mapping[str, object]]) -> Shard:
     from webdataset import TarWriter  # Late, since it imports torch.
 
     buffer = io.BytesIO()
@@ -32,18 +32,14 @@ def shard_stamp(root: Location, shard: Shard) -> tuple[str, str, int]:
     if not info.is_file:
         raise UserError(f"The shard {file} is missing. {REMEDY}")
     if info.size != shard.size:
-        raise UserError(
-            f"The shard {file} has {info.size:,} bytes; the manifest says {shard.size:,}. {REMEDY}"
-        )
+        raise UserError(f"The shard {file} has {info.size:,} bytes; the manifest says {shard.size:,}. {REMEDY}")
     return str(file), shard.sha256, info.mtime_ns
 
 
 def verified_bytes(root: Location, shard: Shard) -> bytes:
     content = (root / shard.path).read()
     if hashlib.sha256(content).hexdigest() != shard.sha256:
-        raise UserError(
-            f"The shard {root / shard.path} was altered: its hash is not the manifest's. {REMEDY}"
-        )
+        raise UserError(f"The shard {root / shard.path} was altered: its hash is not the manifest's. {REMEDY}")
     return content
 
 

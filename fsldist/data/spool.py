@@ -38,9 +38,7 @@ def _convert(shorter_side: int, samples: list[Sample]) -> list[tuple[str, Label 
         if isinstance(sample.content, UnreadableImage):
             return str(sample.content)
         try:
-            return (
-                for_shard(sample.content, shorter_side, sample.box) if sample.label else "it is in no class"
-            )
+            return for_shard(sample.content, shorter_side, sample.box) if sample.label else "it is in no class"
         except UnreadableImage as error:
             return str(error)
 

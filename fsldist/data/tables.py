@@ -43,9 +43,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def _places(header: list[str]) -> dict[str, int]:
     cells = [loose(cell.lstrip("#")) for cell in header]
-    found = {
-        column: [cells.index(name) for name in names if name in cells] for column, names in COLUMNS.items()
-    }
+    found = {column: [cells.index(name) for name in names if name in cells] for column, names in COLUMNS.items()}
     return {column: places[0] for column, places in found.items() if places}
 
 
@@ -64,14 +62,10 @@ def read_table(name: str, content: bytes, required: tuple[str, ...]) -> list[tup
         raise UserError(f"{name} is not UTF-8 text. Save it as “CSV UTF-8”.") from None
     except csv.Error as error:
         raise UserError(f"{name} is not a CSV file: {error}") from None
-    raise NoHeader(
-        f"{name} needs a header row with the columns {' and '.join(COLUMNS[c][0] for c in required)}."
-    )
+    raise NoHeader(f"{name} needs a header row with the columns {' and '.join(COLUMNS[c][0] for c in required)}.")
 
 
-def _row(
-    where: str, cells: list[str], places: dict[str, int], required: tuple[str, ...]
-) -> tuple[str, dict[str, str]]:
+def _row(where: str, cells: list[str], places: dict[str, int], required: tuple[str, ...]) -> tuple[str, dict[str, str]]:
     row = {column: cells[place] for column, place in places.items() if place < len(cells) and cells[place]}
     for column in required:
         if column not in row:

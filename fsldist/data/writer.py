@@ -62,9 +62,7 @@ def write_dataset(
                 yield sample
 
     cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(
-        dir=cache_folder()
-    ) as file:  # The system's own temporary folder may be memory.
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:  # The system's own temporary folder may be memory.
         spool = Spool(file)
         spool.fill(wanted(), 2 * description.size, mapper)
         if spool.unreadable and not (skip_unreadable and spool.images):
@@ -93,9 +91,7 @@ def _classes(spool: Spool, splitter: Splitter) -> Classes:
     classes: Classes = defaultdict(list)
     for label, images in spool.images.items():
         classes[places[label]] += images
-    return {
-        place: sorted(classes[place]) for place in sorted(classes, key=lambda p: (SPLITS.index(p[0]), p[1]))
-    }
+    return {place: sorted(classes[place]) for place in sorted(classes, key=lambda p: (SPLITS.index(p[0]), p[1]))}
 
 
 def _shard_members(classes: Classes) -> Iterator[tuple[str, list[Member]]]:
@@ -130,9 +126,7 @@ def _write_shards(out: Location, classes: Classes, spool: Spool) -> tuple[list[S
             )
             shards.append(write_shard(out, path, samples))
             place = {"split": path.partition("/")[0], "shard": path}
-            rows = [
-                {**place, "class": m.class_name, "key": key, **m.image._asdict()} for key, m in keyed.items()
-            ]
+            rows = [{**place, "class": m.class_name, "key": key, **m.image._asdict()} for key, m in keyed.items()]
             tables.append(pa.Table.from_pylist(rows, SCHEMA))
             written += len(members)
             advance(written)

@@ -63,9 +63,7 @@ class Embedder(nn.Module):
         if not self.local:
             features = [feature.mean(dim=1, keepdim=True) for feature in features]
         # Each network has unit length before they are joined, so that both count alike.
-        return (
-            features[0] if len(features) == 1 else torch.cat([unit(feature) for feature in features], dim=2)
-        )
+        return features[0] if len(features) == 1 else torch.cat([unit(feature) for feature in features], dim=2)
 
 
 def images_per_batch(size: int) -> int:

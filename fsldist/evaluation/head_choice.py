@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from fsldist.common.errors import UserError
+
 if TYPE_CHECKING:
     from fsldist.heads import Head
 
@@ -33,7 +35,14 @@ class HeadChoice:
         }
         return by_head[self.name]
 
+    def check(self, shots: int, positions: int) -> None:
+        if self.uses_descriptors and shots * positions < self.k:
+            raise UserError(
+                f"At {shots} shot(s) a class has {shots * positions} descriptor(s), fewer than k = {self.k}. "
+                "Lower --k, or use larger images or a backbone that pools less."
+            )
+
     def build(self) -> "Head":
         from fsldist import heads
 
-        return {"logistic": heads.LogisticRegression}[self.name](**self.settings)
+        return {"logistic": heads.LogisticRegression, "watf": heads.WATF, "dn4": heads.DN4}[self.name](**self.settings)

@@ -73,9 +73,7 @@ def evaluate(model: Model, trials: Sequence[Trial], episodes: int, pool: Pool) -
             for n, trial in alike.items():
                 batch = _episodes_per_call(trial.sampler, features)
                 scores[n] += pool.map(score, (trial, features, images), pool.divide(numbers, batch))
-    return [
-        Result(t.conditions(model, episodes), np.concatenate(s)) for t, s in zip(trials, scores, strict=True)
-    ]
+    return [Result(t.conditions(model, episodes), np.concatenate(s)) for t, s in zip(trials, scores, strict=True)]
 
 
 def _draw(sampler: EpisodeSampler, numbers: range, multiple: int = 1) -> Iterator[Rows]:
@@ -83,9 +81,7 @@ def _draw(sampler: EpisodeSampler, numbers: range, multiple: int = 1) -> Iterato
     return (sampler.rows(numbers[start : start + count]) for start in range(0, len(numbers), count))
 
 
-def _rounds(
-    samplers: Sequence[EpisodeSampler], numbers: range, most_images: int
-) -> Iterator[tuple[range, Rows]]:
+def _rounds(samplers: Sequence[EpisodeSampler], numbers: range, most_images: int) -> Iterator[tuple[range, Rows]]:
     """Ranges of episodes, each with the images that it uses: at most `most_images`, or one episode's."""
     used = np.zeros(len(samplers[0].split), bool)
     for rows in (rows for sampler in samplers for rows in _draw(sampler, numbers)):
@@ -126,9 +122,7 @@ def score(job: tuple[Trial, NDArray[np.float32], Rows], numbers: range) -> NDArr
             support_rows, query_rows = rows[:, : sampler.support_size], rows[:, sampler.support_size :]
             order = torch.cat([support_rows.flatten(), query_rows.flatten()])
             gathered = torch.index_select(features, 0, order, out=buffer[: len(order)])
-            support, query = (
-                x.unflatten(0, (len(rows), -1)) for x in gathered.tensor_split([support_rows.numel()])
-            )
+            support, query = (x.unflatten(0, (len(rows), -1)) for x in gathered.tensor_split([support_rows.numel()]))
             logits = head(support, support_labels.expand(len(rows), -1), query, ways=sampler.ways)
             correct.append((logits.argmax(dim=2) == query_labels).sum(dim=1))
     return torch.cat(correct).cpu().numpy() / len(query_labels)

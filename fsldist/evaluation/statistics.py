@@ -15,9 +15,7 @@ def mean_and_ci95(values: ArrayLike) -> tuple[float, float | None]:
     sample = np.asarray(values, np.float64)
     if len(sample) < 2:
         return float(sample.mean()), None
-    return float(sample.mean()), float(
-        stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5
-    )
+    return float(sample.mean()), float(stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5)
 
 
 def summary(result: Result) -> dict[str, Any]:

@@ -1,15 +1,36 @@
 """What every head takes and returns."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
 
 
+def length(vectors: Tensor) -> Tensor:
+    """The length along the last axis, to divide by: that of a zero vector is 1."""
+    norm = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
+    return torch.where(norm > 0, norm, 1)
+
+
 def unit(vectors: Tensor) -> Tensor:
     """Unit length along the last axis. A zero vector stays zero, with a finite gradient."""
-    length = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
-    return vectors / torch.where(length > 0, length, 1)
+    return vectors * length(vectors).reciprocal()
+
+
+class Selection(NamedTuple):
+    """What a filtering head made of each descriptor. Each is [episodes, images, positions]."""
+
+    support_weights: Tensor
+    support_kept: Tensor
+    query_weights: Tensor
+    query_kept: Tensor
+
+
+class Verdict(NamedTuple):
+    logits: Tensor
+    selection: Selection | None = None
 
 
 class Head(nn.Module):
@@ -21,30 +42,34 @@ class Head(nn.Module):
 
         support: [episodes, support images, positions, channels]; labels: [episodes, support images],
         from 0, in any order and with any count a class; query: [episodes, queries, positions, channels].
-        Giving `ways` spares a wait for the device, and with it the check of the labels.
+        Giving `ways` spares a wait for a GPU, and with it the check of the labels there.
         """
+        return self.explain(support, labels, query, ways).logits
+
+    def explain(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Verdict:
+        """As `forward`, with the descriptors that the head kept."""
         if not (
             support.ndim == query.ndim == 4
             and labels.shape == support.shape[:2]
             and (query.shape[0], query.shape[3]) == (support.shape[0], support.shape[3])
+            and support.numel()
+            and query.numel()
         ):
             raise UserError(
-                "A head takes support [E, S, M, C], labels [E, S] and query [E, Q, M, C], not "
+                "A head takes support [E, S, M, C], labels [E, S] and query [E, Q, M, C], none of them empty, not "
                 f"{list(support.shape)}, {list(labels.shape)} and {list(query.shape)}."
             )
         members = labels[..., None] == torch.arange(ways or int(labels.max()) + 1, device=labels.device)
-        if ways is None or labels.device.type == "cpu":
+        if ways is None or (labels.device.type == "cpu" and not torch.compiler.is_compiling()):
             self.check(members, support.shape[2])
         dtype = torch.promote_types(support.dtype, torch.float32)
         with torch.autocast(support.device.type, enabled=False):
-            return self.logits(support.to(dtype), members, query.to(dtype))
+            return self.judge(support.to(dtype), members.to(support.device), query.to(dtype))
 
     def check(self, members: Tensor, positions: int) -> None:
         if not (members.any(dim=1).all() and members.any(dim=2).all()):
-            raise UserError(
-                f"Labels must be 0 to {members.shape[2] - 1}, each with a support image in every episode."
-            )
+            raise UserError(f"Labels must be 0 to {members.shape[2] - 1}, each with a support image in every episode.")
 
-    def logits(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
-        """members: [episodes, support images, ways], true where an image belongs to a class."""
+    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
+        """What a head implements. members: [episodes, support images, ways], true where an image is of a class."""
         raise NotImplementedError

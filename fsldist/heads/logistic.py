@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, unit
+from fsldist.heads.base import Head, Verdict, length, unit
 
 TOLERANCE = 1e-7
 MAX_NEWTON_STEPS = 100
@@ -22,14 +22,13 @@ class LogisticRegression(Head):
             raise UserError(f"C must be positive, not {C}.")
         self.C, self.normalize = C, normalize
 
-    def logits(self, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
+    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
         support, query = (x[:, :, 0] if x.shape[2] == 1 else x.mean(dim=2) for x in (support, query))
         weights, intercept = self.fit(unit(support) if self.normalize else support, members)
         scores = (weights @ query.mT).mT
         if self.normalize:  # Scaling the few scores spares a pass over the many channels.
-            length = torch.linalg.vector_norm(query, dim=-1, keepdim=True)
-            scores = scores / torch.where(length > 0, length, 1)
-        return scores + intercept
+            scores = scores / length(query)
+        return Verdict(scores + intercept)
 
     @torch.no_grad()
     def fit(self, features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,11 +83,8 @@ def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]
         for _ in range(ways * (channels + 1)):
             change = p * (search @ transposed)
             curved = torch.baddbmm(search * penalty, change - p * change.sum(dim=1, keepdim=True), design)
-            length = torch.where(active, size / _dot(search, curved), 0)
-            direction, residual = (
-                direction.addcmul(length, search),
-                residual.addcmul(length, curved, value=-1),
-            )
+            stride = torch.where(active, size / _dot(search, curved), 0)
+            direction, residual = (direction.addcmul(stride, search), residual.addcmul(stride, curved, value=-1))
             previous, size = size, _dot(residual, residual)
             active = active & (size > enough)
             if not active.any():

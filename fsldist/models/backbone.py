@@ -51,9 +51,7 @@ class Backbone(nn.Module):
         channels = architecture.block_channels
         self.slope = block.slope
         self.blocks = nn.ModuleList(map(block, [3, *channels[:-1]], channels))
-        self.non_local = nn.ModuleDict(
-            {str(n): NonLocal(channels[n - 1]) for n in architecture.nonlocal_after}
-        )
+        self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in architecture.nonlocal_after})
 
     def forward(self, maps: Tensor, progress: Tensor | float = 1.0) -> Tensor:
         """progress: the share of training that is done, with which DropBlock ramps up."""

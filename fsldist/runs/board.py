@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from fsldist.common.storage import Location
@@ -20,6 +21,23 @@ class Board:
         self.folder, self.local, self.uploaded = folder, local, time.monotonic()
         # Events past the checkpoint belong to steps that are about to be done again.
         self.writer = SummaryWriter(str(local), purge_step=resumed_at + 1 if resumed_at else None)
+
+    def add_counts(self, tag: str, counts: list[float], limits: tuple[float, float], step: int) -> None:
+        """A histogram that was counted on the device, in equal bins between the limits."""
+        edges = np.linspace(*limits, len(counts) + 1)
+        centres, filled = (edges[:-1] + edges[1:]) / 2, np.flatnonzero(counts)
+        shown = slice(filled[0], filled[-1] + 1)
+        self.writer.add_histogram_raw(
+            tag,
+            min=edges[filled[0]],
+            max=edges[filled[-1] + 1],
+            num=sum(counts),
+            sum=centres @ counts,
+            sum_squares=centres**2 @ counts,
+            bucket_limits=edges[1:][shown].tolist(),
+            bucket_counts=counts[shown],
+            global_step=step,
+        )
 
     def flush(self, final: bool = False) -> None:
         self.writer.flush()

@@ -30,9 +30,7 @@ class Checkpoint:
             **{f"weights/{name}": tensor for name, tensor in self.weights.items()},
             **{f"optimizer/{name}": tensor for name, tensor in self.optimizer.items()},
         }
-        file.write(
-            safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()})
-        )
+        file.write(safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
 
     @classmethod
     def load(cls, file: Location) -> "Checkpoint":

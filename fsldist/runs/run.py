@@ -29,6 +29,8 @@ class Record:
     training_classes: dict[str, str]
     """Each name, with the hash of the class's first image."""
     versions: dict[str, str]
+    init: dict[str, str] | None = None
+    """The run and network that this one started from, and a hash of those weights."""
 
 
 @dataclass(frozen=True)

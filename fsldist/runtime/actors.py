@@ -40,9 +40,7 @@ class ActorPool(Pool):
 
     def map(self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
         stored = self.ray.put(shared)  # Once: actors on a node then read its arrays with no copy.
-        calls = [
-            self.actors[n % self.size].run.remote(function, stored, part) for n, part in enumerate(parts)
-        ]
+        calls = [self.actors[n % self.size].run.remote(function, stored, part) for n, part in enumerate(parts)]
         try:
             return self.ray.get(calls)
         except (UserError, OSError) as error:

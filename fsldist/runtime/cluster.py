@@ -144,9 +144,9 @@ class Cluster(ExitStack):
 
         task = ray.remote(num_cpus=0)(function)
         calls = {
-            task.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(*arguments): node
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                *arguments
+            ): node
             for node in ray.nodes()
             if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])
         }

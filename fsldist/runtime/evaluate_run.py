@@ -27,20 +27,14 @@ def evaluate_run(
 ) -> list[Result]:
     record = run.record()
     model = Model.of(record, Checkpoint.load(run.chosen()), networks)
-    if (
-        not run.latest.exists()
-        or Checkpoint.load(run.latest).step < record.recipe["steps"]
-        or run.pending_steps()
-    ):
+    if not run.latest.exists() or Checkpoint.load(run.latest).step < record.recipe["steps"] or run.pending_steps():
         say(f"This run has not finished. Its best checkpoint so far is of step {model.step:,}.")
     with Cluster() as cluster:
         # Actors on a private Ray would have only the cores and the GPU that this process has already.
         in_process = actors == 0 or (actors is None and cluster.is_private)
         share = Share(0) if in_process else plan_evaluation(cluster.nodes(), actors)
         cluster.on_every_node(ready_node, None, [(samplers[0].split, evaluation_transform(model.size))])
-        results = evaluate(
-            model, [Trial(head, sampler) for sampler in samplers], episodes, open_pool(cluster, share)
-        )
+        results = evaluate(model, [Trial(head, sampler) for sampler in samplers], episodes, open_pool(cluster, share))
     try:
         for result in results:
             save_result(run, result)

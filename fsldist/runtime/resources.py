@@ -37,9 +37,7 @@ class Plan:
         return workers + (f", with {describe(self.actors, 'evaluation actor')}" if self.actors.count else "")
 
 
-def plan_training(
-    nodes: list[Node], workers: int | None, actors: int | None, groups_per_step: int | None
-) -> Plan:
+def plan_training(nodes: list[Node], workers: int | None, actors: int | None, groups_per_step: int | None) -> Plan:
     gpus, cpus = sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
     room, kind = (gpus, "GPUs") if gpus else (cpus, "CPUs")
     if workers is None:
@@ -51,9 +49,7 @@ def plan_training(
             f"Use --workers {groups_per_step}, or start a run with --groups-per-step {workers}."
         )
     if workers > room:
-        raise UserError(
-            f"{workers} workers need {workers} {kind}, and there are {room}. Use --workers {room}."
-        )
+        raise UserError(f"{workers} workers need {workers} {kind}, and there are {room}. Use --workers {room}.")
     actors = min(workers, 1) if actors is None else actors
     if not gpus:
         # The actors get a core each only where that leaves the workers more than two each.
@@ -80,9 +76,7 @@ def plan_evaluation(nodes: list[Node], actors: int | None) -> Share:
 def _most_cpus_each(nodes: list[Node], count: int, reserved: int) -> int:
     """The most cores that each of `count` processes can have, wherever `reserved` other cores are taken."""
     sizes = [node.cpus for node in nodes]
-    fitting = (
-        each for each in range(max(sizes), 1, -1) if sum(max(0, s - reserved) // each for s in sizes) >= count
-    )
+    fitting = (each for each in range(max(sizes), 1, -1) if sum(max(0, s - reserved) // each for s in sizes) >= count)
     return next(fitting, 1)
 
 

@@ -1,6 +1,5 @@
 """A training command from start to end: plan, train, validate, test."""
 
-
 from fsldist.common.hardware import default_device
 from fsldist.common.messages import say
 from fsldist.common.storage import exclusive
@@ -15,7 +14,8 @@ from fsldist.runs.run import Run
 from fsldist.runtime.actors import open_pool
 from fsldist.runtime.cluster import Cluster, this_machine
 from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import plan_training
+from fsldist.runtime.resources import Share, plan_training
+from fsldist.training.events import Emit
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job, train
 from fsldist.training.monitor import monitoring
@@ -38,12 +38,12 @@ def train_run(
             experiment.check_same_as(run, record)
         groups_per_step = (stored_recipe(record) if record else experiment.recipe).groups_per_step
         in_process = workers == 0 and not actors
-        plan = plan_training(
-            [this_machine()] if in_process else cluster.nodes(), workers, actors, groups_per_step
-        )
+        plan = plan_training([this_machine()] if in_process else cluster.nodes(), workers, actors, groups_per_step)
         if not record:
             record = experiment.record(max(1, plan.workers.count))
             run.create(record)
+        if experiment.initial and not run.latest.exists():
+            experiment.initial.checkpoint.save(run.latest)
         recipe = stored_recipe(record)
         assert recipe.steps
         done = Checkpoint.load(run.latest).step if run.latest.exists() else 0
@@ -74,14 +74,18 @@ def train_run(
 
         job = Job(run, training, checkpoint_seconds, eager)
         with monitoring(run, recipe.steps, score, in_background=pool.is_remote) as emit:
-            if plan.workers.count:
-                cluster.start()
-                from fsldist.runtime.workers import train_on_workers
-
-                train_on_workers(job, plan.workers, emit, cluster.scratch)
-            else:
-                train(job, World(default_device()), emit)
+            launch_training(job, cluster, plan.workers, emit)
         return _test(experiment, run, cluster, pool)
+
+
+def launch_training(job: Job, cluster: Cluster, workers: Share, emit: Emit) -> None:
+    if workers.count:
+        cluster.start()  # Before Ray is imported, which is when it reads its settings.
+        from fsldist.runtime.workers import train_on_workers
+
+        train_on_workers(job, workers, emit, cluster.scratch)
+    else:
+        train(job, World(default_device()), emit)
 
 
 def _test(experiment: Experiment, run: Run, cluster: Cluster, pool: Pool) -> list[Result]:

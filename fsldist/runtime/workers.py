@@ -11,6 +11,7 @@ import ray.train
 import ray.train.torch
 import torch
 from ray.train.torch import TorchTrainer
+from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 
 from fsldist.common.errors import UserError
@@ -47,15 +48,13 @@ def train_on_workers(job: Job, share: Share, emit: Emit, private_folder: Path | 
         train_loop_config={"job": job, "queue": queue, "threads": max(1, share.cpus)},
         torch_config=FileRendezvous(folder=str(private_folder)) if private_folder else None,
         scaling_config=ray.train.ScalingConfig(
-            num_workers=share.count,
-            use_gpu=share.gpus > 0,
-            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
+            num_workers=share.count, use_gpu=share.gpus > 0, resources_per_worker={"CPU": share.cpus, "GPU": share.gpus}
         ),
         run_config=ray.train.RunConfig(
             name=uuid.uuid4().hex,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=ray.train.FailureConfig(controller_failure_limit=3),
+            failure_config=FailureConfig(controller_failure_limit=3),
         ),
     )
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)

@@ -19,6 +19,7 @@ Weight = Annotated[float, Ge(0), Lt(math.inf)]
 Share = Annotated[float, Ge(0), Lt(1)]
 
 SCALED_WARMUP = 0.03
+EPISODIC_NETWORK = "backbone"
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,7 @@ class Recipe:
     def resolved(self, workers: int, training_images: int) -> Self:
         """This recipe with nothing left open."""
         groups = self.groups_per_step or workers
-        recipe = replace(
-            self, groups_per_step=groups, steps=self.steps or -(-self.groups(training_images) // groups)
-        )
+        recipe = replace(self, groups_per_step=groups, steps=self.steps or -(-self.groups(training_images) // groups))
         if self.groups_per_step is None and groups > 1:
             scale = groups if self.optimizer == "sgd" else groups**0.5
             recipe = replace(recipe, lr=self.lr * scale, warmup=max(self.warmup, SCALED_WARMUP))
@@ -96,20 +95,19 @@ class Recipe:
         count = min(self.validations, self.steps)
         return {self.steps * n // count for n in range(count + 1)} if count else set()
 
-    def architecture(
-        self, size: int, resnet_pools: int, nonlocal_after: tuple[int, ...] = ()
-    ) -> Architecture:
+    def architecture(self, size: int, resnet_pools: int, nonlocal_after: tuple[int, ...] = ()) -> Architecture:
         usual_pools = resnet_pools if self.backbone == "resnet12" else 2
         pools = usual_pools if self.pooled_blocks is None else self.pooled_blocks
         return Architecture(
-            self.backbone,
-            self.width,
-            pools,
-            nonlocal_after,
-            self.dropout,
-            self.dropblock,
-            2 if size <= 32 else 5,
+            self.backbone, self.width, pools, nonlocal_after, self.dropout, self.dropblock, 2 if size <= 32 else 5
         )
+
+    def without_effect(self) -> dict[str, str]:
+        """The fields that other fields make idle, each with the reason."""
+        idle = dict.fromkeys(["epochs", "episodes"], "steps sets the length") if self.steps else {}
+        if self.schedule != "step":
+            idle |= dict.fromkeys(["drops", "drop_factor"], f"the schedule is {self.schedule}")
+        return idle
 
     def groups(self, training_images: int) -> int:
         """How many groups a whole run sees."""
@@ -180,3 +178,43 @@ class PretrainRecipe(Recipe):
     @property
     def tested_shots(self) -> tuple[int, ...]:
         return self.test_shots
+
+
+@dataclass(frozen=True)
+class MetatrainRecipe(Recipe):
+    """Episodic training. An episode is one group."""
+
+    command: ClassVar[str] = "metatrain"
+
+    episodes: Count = 300_000
+    """The length of the run, however many of them make a step."""
+    shots: Count = 1
+    """Of training, validation and the test alike."""
+    head: Literal["watf", "dn4"] = "watf"
+    k: Count = 3
+    """Nearest descriptors that each query descriptor is compared with."""
+    temperature: Positive | None = None
+    """Logits are the mean cosine over this. None: the papers' unscaled sums."""
+    inductive: bool = False
+    """Give each query its own WATF threshold. The paper pools it over all queries."""
+
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | ({"inductive": "DN4 has no threshold"} if self.head == "dn4" else {})
+
+    def groups(self, training_images: int) -> int:
+        return self.episodes
+
+    def architectures(self, size: int) -> dict[str, Architecture]:
+        return {EPISODIC_NETWORK: self.architecture(size, 4)}
+
+    @property
+    def head_choice(self) -> HeadChoice:
+        return HeadChoice(self.head, k=self.k, temperature=self.temperature, transductive=not self.inductive)
+
+    @property
+    def validation_shots(self) -> int:
+        return self.shots
+
+    @property
+    def tested_shots(self) -> tuple[int, ...]:
+        return (self.shots,)

@@ -11,9 +11,7 @@ WARMUP_CALLS = 3
 class CudaGraph:
     """`function` must not wait for the device. Its output is overwritten by the next call."""
 
-    def __init__(
-        self, function: Callable[..., Tensor], inputs: Sequence[Tensor], reset: Callable[[], None]
-    ) -> None:
+    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], reset: Callable[[], None]) -> None:
         """`reset` undoes what a call leaves behind. It runs after each warm-up call."""
         self.inputs = [tensor.clone() for tensor in inputs]
         # Compiling and cuDNN's search must be over before the capture, and off the default stream.

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+HISTOGRAM_BINS = 200
+HISTOGRAM_RANGE = (0.5, 1.5)
+"""Of a value over its mean. What lies outside is counted in the first or last bin."""
+
 
 @dataclass(frozen=True)
 class Started:

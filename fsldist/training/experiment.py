@@ -2,17 +2,23 @@
 
 import dataclasses
 import platform
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
 from fsldist.common.storage import Location, home
 from fsldist.data.manifest import Dataset
+from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.models.architecture import Architecture
 from fsldist.runs.run import Record, Run, differences
-from fsldist.training.config import Recipe
+from fsldist.training.config import MetatrainRecipe, Recipe
 from fsldist.training.recipes import stored_recipe
+
+if TYPE_CHECKING:
+    from fsldist.training.initial import Initial
 
 EPISODE_SEED = 0
 
@@ -21,17 +27,32 @@ EPISODE_SEED = 0
 class Experiment:
     recipe: Recipe
     data: Dataset
+    initial: "Initial | None" = None
+
+    @property
+    def networks(self) -> dict[str, Architecture]:
+        networks = self.recipe.architectures(self.data.description.size)
+        if self.initial:
+            places = self.initial.architecture.nonlocal_after
+            return {name: replace(network, nonlocal_after=places) for name, network in networks.items()}
+        return networks
 
     def check(self) -> None:
-        """Finds now what would otherwise stop the run at its first validation, or at its test."""
+        """Finds now what would otherwise stop the run at its first step, its first validation or its test."""
+        recipe, size = self.recipe, self.data.description.size
         self.data.split("train")
-        self.val_sampler()
-        self.test_samplers()
-        size = self.data.description.size
-        if any(not network.positions(size) for network in self.recipe.architectures(size).values()):
-            raise UserError(
-                f"Images of {size} pixels are too small for this backbone. Lower --pooled-blocks."
-            )
+        if isinstance(recipe, MetatrainRecipe):
+            self._sampler("train", recipe.shots)
+        for network in self.networks.values():
+            if not network.positions(size):
+                raise UserError(f"Images of {size} pixels are too small for this backbone. Lower --pooled-blocks.")
+            recipe.head_choice.check(recipe.validation_shots, network.positions(size))
+        for sampler in filter(None, [self.val_sampler(), *self.test_samplers()]):
+            if self.initial and (seen := seen_classes(sampler.split.marked_classes, self.initial.training_classes)):
+                raise UserError(
+                    f"The run of --init was trained on {len(seen)} of this data's {sampler.split.name} classes, "
+                    f"so they would not be new to it:{listing(map(repr, seen))}"
+                )
 
     def val_sampler(self) -> EpisodeSampler | None:
         if not self.recipe.validations:
@@ -48,27 +69,22 @@ class Experiment:
         return [self._sampler("test", shots) for shots in self.recipe.tested_shots] if is_tested else []
 
     def _sampler(self, split: str, shots: int) -> EpisodeSampler:
-        return EpisodeSampler(
-            self.data.split(split), self.recipe.ways, shots, self.recipe.queries, EPISODE_SEED
-        )
+        return EpisodeSampler(self.data.split(split), self.recipe.ways, shots, self.recipe.queries, EPISODE_SEED)
 
     def default_folder(self, recipe_name: str) -> Location:
         """Fields at their defaults are left out of the hash, so that adding a field moves no run."""
         recipe = self.recipe
         changed = {
-            f.name: getattr(recipe, f.name)
-            for f in dataclasses.fields(recipe)
-            if getattr(recipe, f.name) != f.default
+            f.name: getattr(recipe, f.name) for f in dataclasses.fields(recipe) if getattr(recipe, f.name) != f.default
         }
-        return (
-            home()
-            / "runs"
-            / f"{recipe.command}-{recipe_name}-{fingerprint(changed, self.data.fingerprint)[:10]}"
-        )
+        identity = fingerprint(changed, self.data.fingerprint, self.initial and self.initial.origin["weights"])
+        return home() / "runs" / f"{recipe.command}-{recipe_name}-{identity[:10]}"
 
     def check_same_as(self, run: Run, record: Record) -> None:
         stored = {"command": record.command, "data fingerprint": record.data_fingerprint}
         given = {"command": self.recipe.command, "data fingerprint": self.data.fingerprint}
+        stored["initial weights"] = (record.init or {}).get("weights", "random")
+        given["initial weights"] = self.initial.origin["weights"] if self.initial else "random"
         if record.command == self.recipe.command:
             stored |= asdict(stored_recipe(record, requested=True))
             given |= asdict(self.recipe)
@@ -86,12 +102,12 @@ class Experiment:
             command=self.recipe.command,
             requested=asdict(self.recipe),
             recipe=asdict(self.recipe.resolved(workers, len(training))),
-            networks={name: asdict(a) for name, a in self.recipe.architectures(description.size).items()},
+            networks={name: asdict(a) for name, a in self.networks.items()},
             size=description.size,
             data=str(self.data.root),
             data_name=description.title,
             data_fingerprint=self.data.fingerprint,
-            training_classes=training.marked_classes,
-            versions={"python": platform.python_version()}
-            | {n: installed[n] for n in names if n in installed},
+            training_classes=(self.initial.training_classes if self.initial else {}) | training.marked_classes,
+            init=self.initial.origin if self.initial else None,
+            versions={"python": platform.python_version()} | {n: installed[n] for n in names if n in installed},
         )

@@ -42,10 +42,7 @@ class Feed:
 
     def _on_device_if_it_fits(self) -> Tensor | None:
         device = self.world.device
-        if (
-            device.type != "cuda"
-            or self.images.nbytes > DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
-        ):
+        if device.type != "cuda" or self.images.nbytes > DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]:
             return None
         resident = torch.empty(self.images.shape, dtype=torch.uint8, device=device)
         for start in range(0, len(resident), 4096):
@@ -56,9 +53,7 @@ class Feed:
         """This worker's groups of each step from `start` on."""
         assert self.recipe.steps
         with ThreadPoolExecutor(1) as thread:
-            for groups in ahead(
-                lambda step: thread.submit(self._draw, step), range(start, self.recipe.steps), 2
-            ):
+            for groups in ahead(lambda step: thread.submit(self._draw, step), range(start, self.recipe.steps), 2):
                 yield [self._to_device(group) for group in groups]
 
     def _draw(self, step: int) -> list[Group]:
@@ -77,9 +72,7 @@ class Feed:
                 np.array(step / recipe.steps, np.float32),
             )
             images, augmentation, targets, progress = map(torch.from_numpy, arrays)
-            groups.append(
-                Group(images, augmentation, targets, progress, derived_seed(recipe.seed, "dropout", index))
-            )
+            groups.append(Group(images, augmentation, targets, progress, derived_seed(recipe.seed, "dropout", index)))
         return groups
 
     def _to_device(self, group: Group) -> Group:
@@ -89,9 +82,5 @@ class Feed:
             tensor.pin_memory().to(self.world.device, non_blocking=True) for tensor in group[:4]
         )
         return Group(
-            images if self.resident is None else self.resident[images],
-            augmentation,
-            labels,
-            progress,
-            group.seed,
+            images if self.resident is None else self.resident[images], augmentation, labels, progress, group.seed
         )

@@ -21,9 +21,7 @@ class PretrainingHeads(nn.Module):
         super().__init__()
         self.classifier = nn.Linear(channels, classes)
         self.rotation = nn.Linear(channels, TURNS)
-        self.projector = nn.Sequential(
-            nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, projection_size)
-        )
+        self.projector = nn.Sequential(nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, projection_size))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.classifier(features), self.rotation(features), self.projector(features)
@@ -36,31 +34,22 @@ class FusionObjective(Objective):
         super().__init__(networks)
         self.recipe = recipe
         self.heads = nn.ModuleDict(
-            {
-                name: PretrainingHeads(a.channels, classes, recipe.projection_size)
-                for name, a in networks.items()
-            }
+            {name: PretrainingHeads(a.channels, classes, recipe.projection_size) for name, a in networks.items()}
         )
 
     def views(self, images: Tensor) -> Tensor:
         """All images upright, then all turned by 90 degrees, and so on."""
         pixels = images.permute(0, 2, 3, 1)  # Joined in this order, the result is channels-last.
-        return (
-            torch.cat([pixels.rot90(turn, (1, 2)) for turn in range(TURNS)]).contiguous().permute(0, 3, 1, 2)
-        )
+        return torch.cat([pixels.rot90(turn, (1, 2)) for turn in range(TURNS)]).contiguous().permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         views = self.views(images)
         maps = {name: backbone(views, progress) for name, backbone in self.backbones.items()}
         with torch.autocast(images.device.type, enabled=False):
-            outputs = {
-                name: self.heads[name](maps[name].mean(dim=(2, 3), dtype=images.dtype)) for name in maps
-            }
+            outputs = {name: self.heads[name](maps[name].mean(dim=(2, 3), dtype=images.dtype)) for name in maps}
             return self._losses(outputs, labels)
 
-    def _losses(
-        self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         recipe = self.recipe
         weights = {
             "class": 1.0,
@@ -69,7 +58,8 @@ class FusionObjective(Objective):
             "mutual": recipe.lambda_kl,
         }
         turns = torch.arange(TURNS * len(labels), device=labels.device) // len(labels)
-        weighted, logged = [], {}
+        weighted: list[Tensor] = []
+        logged: dict[str, Tensor] = {}
         for name, (class_logits, rotation_logits, projections) in outputs.items():
             terms = {
                 "class": F.cross_entropy(class_logits, labels.repeat(TURNS)),

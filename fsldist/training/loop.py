@@ -55,9 +55,7 @@ def train(job: Job, world: World, emit: Emit) -> None:
 
     def save(step: int) -> None:
         # Batch counters differ with the number of workers, and BatchNorm with momentum never reads them.
-        weights = {
-            k: t if t.is_floating_point() else t.new_tensor(step) for k, t in objective.state_dict().items()
-        }
+        weights = {k: t if t.is_floating_point() else t.new_tensor(step) for k, t in objective.state_dict().items()}
         if step in validation_steps:  # First, so that no resume skips it.
             Checkpoint(step, weights).save(run.candidate(step))
         Checkpoint(step, weights, optimizer_state(stepper.optimizer, objective)).save(run.latest)

@@ -11,7 +11,7 @@ from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.runs.board import Board, open_board
 from fsldist.runs.results import Result
 from fsldist.runs.run import Run
-from fsldist.training.events import Candidate, Emit, Event, Progress, Started
+from fsldist.training.events import HISTOGRAM_RANGE, Candidate, Emit, Event, Progress, Started
 from fsldist.training.loop import SHOWN_IMAGES
 
 
@@ -36,12 +36,13 @@ class _Monitor:
             case Progress(step, values):
                 assert self.board
                 for tag, value in values.items():
-                    self.board.writer.add_scalar(tag, value[0], step)
+                    if len(value) == 1:
+                        self.board.writer.add_scalar(tag, value[0], step)
+                    else:
+                        self.board.add_counts(tag, value, HISTOGRAM_RANGE, step)
                 self.board.flush()
-                self.advance(
-                    step,
-                    f"loss {values['train/loss'][0]:.3f}, {values['speed/images_per_second'][0]:,.0f} images/s",
-                )
+                (loss,), (rate,) = values["train/loss"], values["speed/images_per_second"]
+                self.advance(step, f"loss {loss:.3f}, {rate:,.0f} images/s")
             case Candidate(step) if self.thread:
                 self.validations.append(self.thread.submit(self.score, step))
             case Candidate(step):
@@ -52,12 +53,13 @@ class _Monitor:
             return
         result = self.validate(step)
         accuracy, _ = mean_and_ci95(100 * result.accuracies)
-        self.val_board.writer.add_scalar("val/accuracy", accuracy, step)
+        self.val_board.writer.add_scalar(
+            "val/accuracy" + "_transductive" * result.conditions.transductive, accuracy, step
+        )
         self.val_board.flush()
         label = ", transductive" if result.conditions.transductive else ""
-        say(
-            f"Step {step:,}{' (untrained)' * (step == 0)}: {accuracy:.2f}% on val, {result.conditions.shots}-shot{label}"
-        )
+        when = f"Step {step:,}" if step else "Before training"
+        say(f"{when}: {accuracy:.2f}% on val, {result.conditions.shots}-shot{label}")
 
     def raise_failures(self, wait: bool = False) -> None:
         while self.validations and (wait or self.validations[0].done()):
@@ -65,9 +67,7 @@ class _Monitor:
 
 
 @contextmanager
-def monitoring(
-    run: Run, steps: int, validate: Callable[[int], Result], in_background: bool
-) -> Iterator[Emit]:
+def monitoring(run: Run, steps: int, validate: Callable[[int], Result], in_background: bool) -> Iterator[Emit]:
     """Yields what takes the loop's events. On leaving, every pending checkpoint has been scored."""
     with ExitStack() as stack:
         monitor = _Monitor(run, steps, validate, stack)

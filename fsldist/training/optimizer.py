@@ -10,13 +10,9 @@ from fsldist.training.config import Recipe
 
 def build_optimizer(model: nn.Module, recipe: Recipe) -> Optimizer:
     if recipe.optimizer == "sgd":
-        return SGD(
-            model.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True
-        )
+        return SGD(model.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True)
     kind = Adam if recipe.optimizer == "adam" else AdamW
-    return kind(
-        model.parameters(), recipe.lr, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay, fused=True
-    )
+    return kind(model.parameters(), recipe.lr, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay, fused=True)
 
 
 def optimizer_state(optimizer: Optimizer, model: nn.Module) -> dict[str, Tensor]:

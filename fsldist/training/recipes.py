@@ -1,12 +1,34 @@
 """The shipped recipes, and recipes from TOML files."""
 
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from fsldist.common.errors import UserError, unknown
 from fsldist.common.settings import checked, read_toml
 from fsldist.runs.run import Record
-from fsldist.training.config import PretrainRecipe, Recipe
+from fsldist.training.config import MetatrainRecipe, PretrainRecipe, Recipe
+
+_WATF_PAPER = MetatrainRecipe(
+    backbone="conv4",
+    optimizer="adam",
+    lr=1e-3,
+    weight_decay=0,
+    drops=(1 / 3, 2 / 3),
+    drop_factor=0.5,
+    validations=30,
+    test_episodes=600,
+)
+_WATF_CPU = replace(
+    _WATF_PAPER,
+    episodes=10_000,
+    groups_per_step=2,
+    temperature=0.05,
+    lr=3e-3,
+    schedule="cosine",
+    warmup=0.03,
+    validations=4,
+)
 
 SHIPPED: dict[str, dict[str, Recipe]] = {
     "pretrain": {
@@ -16,7 +38,7 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
         ),
         "demo": PretrainRecipe(
             width=0.25,
-            steps=250,
+            epochs=2,
             batch_size=16,
             groups_per_step=2,
             lr=0.05,
@@ -26,6 +48,11 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
             val_episodes=300,
             test_episodes=600,
         ),
+    },
+    "metatrain": {
+        "paper": _WATF_PAPER,
+        "cpu": _WATF_CPU,
+        "demo": replace(_WATF_CPU, episodes=600, validations=3, val_episodes=300),
     },
 }
 
@@ -38,9 +65,7 @@ def load_recipe(command: str, name_or_file: str) -> Recipe:
     path = Path(name_or_file)
     if not path.is_file():
         raise (
-            UserError(f"The recipe {path} does not exist.")
-            if path.suffix
-            else unknown("recipe", name_or_file, shipped)
+            UserError(f"The recipe {path} does not exist.") if path.suffix else unknown("recipe", name_or_file, shipped)
         )
     fields = read_toml(path)
     base = str(fields.pop("base", "paper"))
@@ -48,7 +73,17 @@ def load_recipe(command: str, name_or_file: str) -> Recipe:
         raise UserError(f"{path}: {unknown('base recipe', base, shipped)}")
     # TOML has no null.
     fields = {key: None if value in ("none", "None") else value for key, value in fields.items()}
-    return checked(type(shipped[base]), {**asdict(shipped[base]), **fields}, path)
+    recipe = checked(type(shipped[base]), {**asdict(shipped[base]), **fields}, path)
+    refuse_idle(recipe, [key for key in fields if getattr(recipe, key) != getattr(shipped[base], key)])
+    return recipe
+
+
+def refuse_idle(recipe: Recipe, given: Iterable[str]) -> None:
+    """A setting that would change nothing is a mistake, not something to pass over."""
+    idle = recipe.without_effect()
+    for name in given:
+        if name in idle:
+            raise UserError(f"The setting {name} would have no effect, since {idle[name]}.")
 
 
 def stored_recipe(record: Record, requested: bool = False) -> Recipe:

@@ -31,15 +31,11 @@ class Stepper:
         self.logged_sizes: dict[str, int] = {}
 
         on_cuda = world.device.type == "cuda"
-        self.generator = (
-            torch.cuda.default_generators[world.device.index] if on_cuda else torch.default_generator
-        )
+        self.generator = torch.cuda.default_generators[world.device.index] if on_cuda else torch.default_generator
         self.model: nn.Module = objective
         if world.distributed:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in torch 2.13.
-                self.model = DistributedDataParallel(
-                    objective, broadcast_buffers=False, gradient_as_bucket_view=True
-                )
+                self.model = DistributedDataParallel(objective, broadcast_buffers=False, gradient_as_bucket_view=True)
         # On the CPU, compiled steps are no faster: convolution is nearly all of the time.
         if on_cuda and not eager:
             torch.backends.cudnn.benchmark = True
@@ -86,9 +82,7 @@ class Stepper:
             self.generator.manual_seed(group.seed)
             last = number == len(groups) - 1
             with (
-                self.model.no_sync()
-                if isinstance(self.model, DistributedDataParallel) and not last
-                else nullcontext()
+                self.model.no_sync() if isinstance(self.model, DistributedDataParallel) and not last else nullcontext()
             ):
                 totals.append(torch.cat([self.run_group(*group[:4]), *self.running_statistics]))
         total = torch.stack(totals).sum(dim=0)
@@ -110,9 +104,7 @@ class Stepper:
         parts = logged.cpu().split(list(self.logged_sizes.values()))
         return {name: part.tolist() for name, part in zip(self.logged_sizes, parts, strict=True)}
 
-    def _forward_backward(
-        self, images: Tensor, augmentation: Tensor, labels: Tensor, progress: Tensor
-    ) -> Tensor:
+    def _forward_backward(self, images: Tensor, augmentation: Tensor, labels: Tensor, progress: Tensor) -> Tensor:
         inputs = self.pixels(images, augmentation)
         with autocast(self.world.device, self.bf16):
             loss, logged = self.model(inputs, labels, progress)

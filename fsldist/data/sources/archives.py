@@ -16,15 +16,7 @@ from fsldist.common.errors import UserError
 
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 # zipfile raises RuntimeError for a password, and NotImplementedError (a kind of it) for an unknown compression.
-ARCHIVE_ERRORS = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-)
+ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 Openers = dict[str, Callable[[], IO[bytes]]]
 
@@ -35,10 +27,7 @@ def members(path: Path, stack: ExitStack) -> Openers:
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8"))
             files = (info for info in archive.infolist() if not info.is_dir())
-            return {
-                _tidy(info.filename.replace("\\", "/")): functools.partial(archive.open, info)
-                for info in files
-            }
+            return {_tidy(info.filename.replace("\\", "/")): functools.partial(archive.open, info) for info in files}
         return _Tar(path, stack).members()
     except UnicodeDecodeError:
         raise UserError(f"The names in {path} are not UTF-8. Unpack it, and give the folder.") from None

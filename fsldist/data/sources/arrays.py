@@ -54,9 +54,7 @@ def _read_file(tree: Tree, name: str, hints: Hints) -> Iterator[Sample]:
 
 def _labels(content: dict[str, Any], split: str | None) -> list[Label | None]:
     if "class_dict" in content:
-        by_row = {
-            int(row): Label(text(name), split) for name, rows in content["class_dict"].items() for row in rows
-        }
+        by_row = {int(row): Label(text(name), split) for name, rows in content["class_dict"].items() for row in rows}
         return [by_row.get(row) for row in range(len(content["image_data"]))]
     numbers = [int(n) for n in content["label_specific" if "label_specific" in content else "labels"]]
     if "catname2label" in content:
@@ -70,9 +68,7 @@ def _rows_of_npz(tree: Tree, name: str) -> Iterator[Content]:
     """One image at a time: tieredImageNet's training array has 9.5 GB."""
     with tree.open(name) as file, zipfile.ZipFile(file) as archive, archive.open("images.npy") as array:
         is_first_version = np.lib.format.read_magic(array) == (1, 0)
-        header = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
+        header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         (count, *shape), is_fortran, dtype = header(array)
         if is_fortran or dtype != np.uint8:
             raise UserError(f"{name} does not hold its images as uint8 in C order.")

@@ -31,9 +31,7 @@ def _variable(tree: Tree, file: str, name: str) -> Any:
 
 
 def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
-    images = {
-        "/".join(name.split("/")[-2:]): name for name in tree.find(r"(car_ims|cars_train|cars_test)/\d+\.jpg")
-    }
+    images = {"/".join(name.split("/")[-2:]): name for name in tree.find(r"(car_ims|cars_train|cars_test)/\d+\.jpg")}
     if not images or not tree.find(r"cars_[^/]*\.mat"):
         return None
     if any(name.startswith("car_ims/") for name in images):
@@ -49,19 +47,11 @@ def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
     rows = {images.get(name, name): row for name, row in rows.items()}
 
     def box(row: Any) -> Box:  # MATLAB counts from 1, and includes the last pixel.
-        return (
-            float(row["bbox_x1"]) - 1,
-            float(row["bbox_y1"]) - 1,
-            float(row["bbox_x2"]),
-            float(row["bbox_y2"]),
-        )
+        return (float(row["bbox_x1"]) - 1, float(row["bbox_y1"]) - 1, float(row["bbox_x2"]), float(row["bbox_y2"]))
 
     return (
         Sample(
-            name,
-            Label(str(classes[int(rows[name]["class"]) - 1])),
-            content,
-            box(rows[name]) if hints.crop else None,
+            name, Label(str(classes[int(rows[name]["class"]) - 1])), content, box(rows[name]) if hints.crop else None
         )
         for name, content in tree.contents(rows)
     )

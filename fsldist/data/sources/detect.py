@@ -28,15 +28,7 @@ READERS: dict[str, Reader] = {
     "images with label files": label_files.read,
     "class folders": folders.read,
 }
-MALFORMED = (
-    KeyError,
-    IndexError,
-    TypeError,
-    ValueError,
-    ParseError,
-    pickle.UnpicklingError,
-    pa.ArrowException,
-)
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, ParseError, pickle.UnpicklingError, pa.ArrowException)
 
 
 def _with_box(sample: Sample) -> Sample:

@@ -39,9 +39,7 @@ def folder_labels(folders: Iterable[str], hints: Hints) -> dict[str, Label | Non
             "Pass --nested top if each outer folder is one class, or --nested leaf if each inner one is."
         )
     depth = 1 if hints.nested == "top" else None
-    return {
-        folder: Label("/".join(p[:depth]), splits.get(folder)) if p else None for folder, p in paths.items()
-    }
+    return {folder: Label("/".join(p[:depth]), splits.get(folder)) if p else None for folder, p in paths.items()}
 
 
 def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:

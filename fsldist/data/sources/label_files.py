@@ -57,8 +57,6 @@ def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
             label = Label(row["class"], row.get("split", split))
             earlier = labels.setdefault(find(where, row["file"], label), label)
             if earlier != label:
-                both = " and as ".join(
-                    f"{each.name!r} ({each.split or 'no split'})" for each in (earlier, label)
-                )
+                both = " and as ".join(f"{each.name!r} ({each.split or 'no split'})" for each in (earlier, label))
                 raise UserError(f"{where}: {row['file']!r} is listed as {both}.")
     return (Sample(name, labels[name], content) for name, content in tree.contents(labels))

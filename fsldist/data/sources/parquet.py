@@ -28,9 +28,7 @@ def _label_column(name: str, schema: pa.Schema, hints: Hints) -> str:
         raise unknown("column", hints.label_column, schema.names)
     usual = (column for wanted in LABEL_COLUMNS for column in schema.names if column.lower() == wanted)
     if not (column := hints.label_column or next(usual, None)):
-        raise UserError(
-            f"{name} has the columns {', '.join(schema.names)}. Name the class's with --label-column."
-        )
+        raise UserError(f"{name} has the columns {', '.join(schema.names)}. Name the class's with --label-column.")
     return column
 
 
@@ -55,9 +53,7 @@ def _read_table(tree: Tree, name: str, images: str, labels: str) -> Iterator[Sam
         info = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
         names = info.get("features", {}).get(labels, {}).get("names")
         split = split_named_in(name)
-        rows = (
-            row for batch in table.iter_batches(64, columns=[images, labels]) for row in batch.to_pylist()
-        )
+        rows = (row for batch in table.iter_batches(64, columns=[images, labels]) for row in batch.to_pylist())
         for number, row in enumerate(rows):
             image, label = row[images], row[labels]
             content, path = (image["bytes"], image.get("path")) if isinstance(image, dict) else (image, None)

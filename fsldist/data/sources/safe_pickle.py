@@ -23,7 +23,7 @@ class _Type:
         dtype = np.dtype(str(self.code))
         if dtype.kind not in "biufSU":
             raise pickle.UnpicklingError(f"it holds an array of {dtype}")
-        return dtype.newbyteorder(self.order)  # type: ignore[call-overload]
+        return dtype.newbyteorder(self.order)  # type: ignore[arg-type]
 
 
 class _Array(np.ndarray):
@@ -44,9 +44,7 @@ _ALLOWED: dict[str, Any] = {
     "numpy.dtype": _Type,
     "numpy.ndarray": None,  # Only ever the first argument of `_reconstruct`.
     "numpy.core.multiarray._reconstruct": lambda *_: _Array(0, np.uint8),
-    "numpy.core.multiarray.scalar": lambda dtype, content: _from_buffer(
-        _bytes(content), dtype, (), "C"
-    ).item(),
+    "numpy.core.multiarray.scalar": lambda dtype, content: _from_buffer(_bytes(content), dtype, (), "C").item(),
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _bytes,
     "builtins.bytes": _bytes,
@@ -59,9 +57,7 @@ _ALLOWED: dict[str, Any] = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        known_as = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace(
-            "__builtin__.", "builtins."
-        )
+        known_as = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
         if known_as not in _ALLOWED:
             raise pickle.UnpicklingError(f"it names {known_as!r}")
         return _ALLOWED[known_as]

@@ -19,8 +19,7 @@ def read_prepared(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
     rows = (row for batch in table.to_batches(1024) for row in batch.to_pylist())
     files = (content for shard in header["shards"] for content in read_images(root, Shard(**shard)))
     return (
-        Sample(row["source"], Label(row["class"], row["split"]), file)
-        for row, file in zip(rows, files, strict=True)
+        Sample(row["source"], Label(row["class"], row["split"]), file) for row, file in zip(rows, files, strict=True)
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from fsldist.common.errors import UserError
-from fsldist.data.images import SUFFIXES, UnreadableImage
+from fsldist.data.images import IMAGE_NAME, UnreadableImage
 from fsldist.data.manifest import MANIFEST, UNFINISHED
 from fsldist.data.sources.archives import ARCHIVE, ARCHIVE_ERRORS, members
 
@@ -49,9 +49,7 @@ class Tree(ExitStack):
 
     def enter_archives(self) -> bool:
         """Puts a folder of each archive's name in its place. Returns whether there were any."""
-        archives = [
-            name for name, in_archive in self.files.items() if not in_archive and ARCHIVE.search(name)
-        ]
+        archives = [name for name, in_archive in self.files.items() if not in_archive and ARCHIVE.search(name)]
         for archive in archives:
             del self.files[archive]
             for name, opener in members(self.folder / archive, self).items():
@@ -62,7 +60,7 @@ class Tree(ExitStack):
 
     @functools.cached_property
     def images(self) -> list[str]:
-        return [name for name in self.files if name[name.rfind(".") :].lower() in SUFFIXES]
+        return [name for name in self.files if IMAGE_NAME.search(name)]
 
     def find(self, pattern: str) -> list[str]:
         """The files whose path ends in a match of a regular expression, after a slash."""
@@ -100,9 +98,7 @@ class Tree(ExitStack):
                     yield name, self.read(name)
                 except ARCHIVE_ERRORS as error:
                     yield name, UnreadableImage(str(error))
-        yield from (
-            (name, UnreadableImage("listed, but not there")) for name in wanted if name not in self.files
-        )
+        yield from ((name, UnreadableImage("listed, but not there")) for name in wanted if name not in self.files)
 
     def unused(self) -> list[str]:
         return [name for name in self.files if name not in self.used]

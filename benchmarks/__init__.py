@@ -1,0 +1,1 @@
+"""fsldist timed beside plain baselines, in one run."""

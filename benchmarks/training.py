@@ -1,0 +1,134 @@
+"""Pretraining and episodic training: the product's own loop against a plain one."""
+
+import statistics
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from benchmarks.baselines import PillowImages, PlainFusion, whole_tensor_dn4
+from benchmarks.measuring import Row, now
+from benchmarks.setting import Setting
+from fsldist.common.hardware import autocast, default_device
+from fsldist.common.parallel import usable_cores
+from fsldist.common.storage import Location
+from fsldist.data.manifest import Dataset
+from fsldist.data.sampling import BatchSampler, EpisodeSampler, Sampler
+from fsldist.models.backbone import Backbone, descriptors
+from fsldist.runs.run import Run
+from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.resources import Share, plan_training
+from fsldist.runtime.train_run import launch_training
+from fsldist.training.config import MetatrainRecipe, PretrainRecipe, Recipe
+from fsldist.training.events import Event, Progress
+from fsldist.training.experiment import Experiment
+from fsldist.training.loop import Job
+from fsldist.training.recipes import SHIPPED
+
+ON_GPU = torch.cuda.is_available()
+
+
+def our_rate(setting: Setting, data: Dataset, recipe: Recipe, steps: int, workers: int = 0) -> tuple[float, float]:
+    """Images a second and TFLOP a second, as the loop logs them, without its first interval."""
+    recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers), validations=0)
+    run = Run(Location.of(setting.scratch / uuid.uuid4().hex))
+    run.create(Experiment(recipe, data).record(max(1, workers)))
+    events: list[Event] = []
+    with Cluster() as cluster:
+        share = plan_training(cluster.nodes(), workers, 0, None).workers if workers else Share(0)
+        launch_training(Job(run, data.split("train"), checkpoint_seconds=1e9), cluster, share, events.append)
+    logged = [event.values for event in events if isinstance(event, Progress)][1:]
+    images, flops = (
+        statistics.harmonic_mean([values[f"speed/{name}_per_second"][0] for values in logged])
+        for name in ("images", "tflop")
+    )
+    return images, flops
+
+
+def plain_rate(
+    data: Dataset,
+    sampler: Sampler,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    steps: int,
+    bf16: bool = False,
+) -> float:
+    """Images a second, with the number of DataLoader workers that does best."""
+    device, images = default_device(), PillowImages(data.split("train"), training=True)
+    model.to(device).train()
+    warmup, steps = (20, 10 * steps) if ON_GPU else (1, steps)
+    batches = [sampler.group(index)[0].tolist() for index in range(warmup + steps)]
+    rates = []
+    for workers in {min(4, usable_cores()), usable_cores()} if ON_GPU else {0, 1}:
+        for step, (inputs, labels) in enumerate(
+            DataLoader(images, batch_sampler=batches, num_workers=workers, pin_memory=ON_GPU)
+        ):
+            with autocast(device, bf16):
+                value = loss(inputs.to(device, non_blocking=True), labels.to(device, non_blocking=True))
+            optimizer.zero_grad()
+            value.backward()
+            optimizer.step()
+            if step == warmup - 1:
+                began = now()
+        rates.append(steps * len(batches[0]) / (now() - began))
+    return max(rates)
+
+
+def pretraining(setting: Setting) -> Iterator[Row]:
+    data, recipe = setting.dataset, PretrainRecipe(width=setting.width)
+    split, size = data.split("train"), data.description.size
+    model = PlainFusion(recipe.architectures(size), len(split.classes), recipe)
+    optimizer = torch.optim.SGD(model.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+
+    def baseline(bf16: bool) -> float:
+        sampler = BatchSampler(split, recipe.batch_size, 0)
+        return plain_rate(data, sampler, model, optimizer, lambda x, y: model(x, y, 1.0)[0], 20, bf16)
+
+    task = f"pretraining, {size} px, width {setting.width:g}"
+    plain, with_bf16 = baseline(False), baseline(True) if ON_GPU else None
+    ours, flops = our_rate(setting, data, recipe, 45)
+    yield Row(task, plain, ours, "images/s", f"{flops:.3g} TFLOP/s")
+    if with_bf16:
+        yield Row(f"{task}, baseline in bf16", with_bf16, ours, "images/s")
+    else:
+        yield Row(
+            f"{task}, both in fp32",
+            plain,
+            our_rate(setting, data, replace(recipe, precision="fp32"), 35)[0],
+            "images/s",
+        )
+    if setting.workers:
+        ours, flops = our_rate(setting, data, recipe, 45, setting.workers)
+        yield Row(f"{task}, {setting.workers} Ray workers", plain, ours, "images/s", f"{flops:.3g} TFLOP/s")
+
+
+def episodes(setting: Setting) -> Iterator[Row]:
+    paper = SHIPPED["metatrain"]["paper"]
+    assert isinstance(paper, MetatrainRecipe)
+    cases = [replace(paper, shots=5), paper, replace(paper, backbone="resnet12", width=setting.width, shots=5)]
+    for recipe in cases:
+        yield from _episodes(setting, recipe)
+
+
+def _episodes(setting: Setting, recipe: MetatrainRecipe) -> Iterator[Row]:
+    data = setting.large_images
+    sampler = EpisodeSampler(data.split("train"), recipe.ways, recipe.shots, recipe.queries, 0)
+    (architecture,) = recipe.architectures(data.description.size).values()
+    model = Backbone(architecture)
+    targets = torch.tensor(sampler.labels[sampler.support_size :], device=default_device())
+
+    def loss(images: Tensor, _: Tensor) -> Tensor:
+        support, query = descriptors(model(images)).tensor_split([sampler.support_size])
+        return F.cross_entropy(whole_tensor_dn4(support, query, recipe.ways), targets)
+
+    count = len(sampler.labels)
+    plain = plain_rate(data, sampler, model, torch.optim.Adam(model.parameters()), loss, 3) / count
+    name = "Conv-4" if recipe.backbone == "conv4" else f"ResNet-12 of width {recipe.width:g}"
+    for head in ("watf", "dn4") if (recipe.backbone, recipe.shots) == ("conv4", 5) else ("watf",):
+        ours = our_rate(setting, data, replace(recipe, head=head), 15)[0] / count
+        yield Row(f"training {head.upper()}, {name}, {recipe.shots}-shot, 84 px", plain, ours, "episodes/s")

@@ -1,0 +1,1 @@
+"""The nearest-descriptor operation under WATF and DN4."""

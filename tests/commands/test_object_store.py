@@ -1,0 +1,52 @@
+"""Data and runs on S3, against a local server."""
+
+import pyarrow.fs
+import pytest
+from moto.server import ThreadedMotoServer
+
+from fsldist.common.errors import UserError
+from fsldist.common.storage import Location
+from fsldist.data.manifest import open_dataset
+from fsldist.training.step import Stepper
+from tests.helpers import assert_same_weights, command, evaluate, tiny_run
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """Gives the URI of a name in a new bucket."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    settings = {
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "EC2_METADATA_DISABLED": "true",
+        "REGION": "us-east-1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    pyarrow.fs.S3FileSystem(
+        endpoint_override=endpoint, scheme="http", region="us-east-1", allow_bucket_creation=True
+    ).create_dir("bucket")
+    yield lambda name: f"s3://bucket/{name}?endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    server.stop()
+
+
+def test_prepare_train_resume_and_evaluate(bucket, glyphs, pretrained, cold_cache, monkeypatch):
+    command("prepare", glyphs.root, "--out", bucket("data"), "--size", 32)
+    data = open_dataset(Location.of(bucket("data")))
+    assert data.fingerprint == glyphs.fingerprint
+
+    step, calls = Stepper.step, iter(range(4))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Stepper, "step", lambda *arguments: (next(calls), step(*arguments))[1])
+        tiny_run("pretrain", data, bucket("run"))
+    run = tiny_run("pretrain", data, bucket("run"))
+    assert_same_weights(run, pretrained)
+    assert evaluate(run)[0] | {"data": None} == evaluate(pretrained)[0] | {"data": None}
+    assert (run.tensorboard / "train").names()
+    assert not run.pending_steps()
+
+    (data.root / "test/00000.tar").write(b"cut")
+    with pytest.raises(UserError, match=r"s3://bucket/data/test/00000\.tar"):
+        evaluate(run)

@@ -1,0 +1,81 @@
+"""The papers' equations as slow float64 loops. They share no code with the package."""
+
+import math
+
+import numpy as np
+import torch
+
+
+def cross_entropy(logits, label):
+    return math.log(sum(math.exp(x) for x in logits)) - logits[label]
+
+
+def softmax(values):
+    exponentials = [math.exp(x) for x in values]
+    return [x / sum(exponentials) for x in exponentials]
+
+
+def info_nce(projections, image_of, temperature):
+    z = [p / np.linalg.norm(p) for p in projections]
+    losses = []
+    for i in range(len(z)):
+        denominator = sum(math.exp(z[i] @ z[a] / temperature) for a in range(len(z)) if a != i)
+        positives = [j for j in range(len(z)) if j != i and image_of[j] == image_of[i]]
+        losses.append(np.mean([-math.log(math.exp(z[i] @ z[j] / temperature) / denominator) for j in positives]))
+    return np.mean(losses)
+
+
+def mutual_kl(own, peer, temperature):
+    losses = []
+    for own_row, peer_row in zip(own, peer, strict=True):
+        pairs = zip(softmax(peer_row / temperature), softmax(own_row / temperature), strict=True)
+        losses.append(sum(p * math.log(p / q) for p, q in pairs))
+    return np.mean(losses) * temperature**2
+
+
+def _cosine(a, b):
+    lengths = [x.norm() if x.any() else 1 for x in (a, b)]
+    return a @ b / (lengths[0] * lengths[1])
+
+
+def _weights(images, prototypes):
+    per_class = [[softmax([float(_cosine(x, c)) for x in image]) for c in prototypes] for image in images]
+    return np.mean(per_class, axis=1)
+
+
+def _above_threshold(weights):
+    return np.full(weights.shape, True) if weights.std() < 1e-12 else weights > weights.mean() - weights.std()
+
+
+def watf_filter(support, labels, query, k, transductive):
+    support, query, ways = support.detach(), query.detach(), range(max(labels) + 1)
+    places = [[(s, i) for s in range(len(labels)) for i in range(support.shape[1]) if labels[s] == n] for n in ways]
+    weights = _weights(support, [torch.stack([support[p] for p in places[n]]).mean(dim=0) for n in ways])
+    support_kept = _above_threshold(weights)
+    for n in ways:
+        kth_heaviest = sorted(weights[p] for p in places[n])[-k]
+        for p in places[n]:
+            support_kept[p] |= weights[p] >= kth_heaviest
+    weights = _weights(
+        query, [torch.stack([support[p] for p in places[n] if support_kept[p]]).mean(dim=0) for n in ways]
+    )
+    query_kept = _above_threshold(weights) if transductive else np.array([_above_threshold(w) for w in weights])
+    for q in range(len(query)):
+        query_kept[q, weights[q].argmax()] = True
+    return support_kept, query_kept
+
+
+def nearest_logits(support, labels, query, k, kept=None, temperature=None):
+    """One episode: support [images, positions, channels], labels as a list, query [images, positions, channels]."""
+    support_kept, query_kept = kept or (np.full(x.shape[:2], True) for x in (support, query))
+    logits = []
+    for image, image_kept in zip(query, query_kept, strict=True):
+        for n in range(max(labels) + 1):
+            others = [y for s, label in enumerate(labels) if label == n for y in support[s][support_kept[s]]]
+            cosines = [
+                cosine
+                for x in image[image_kept]
+                for cosine in sorted((_cosine(x, y) for y in others), key=lambda c: c.item(), reverse=True)[:k]
+            ]
+            logits.append(sum(cosines) if temperature is None else sum(cosines) / len(cosines) / temperature)
+    return torch.stack(logits).view(len(query), -1)
