@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A command to run Ray under, such as a network sandbox. Installing stays outside it.
 SANDBOX ?=
 
-.PHONY: install demo lint test benchmark gpu-check
+.PHONY: install demo lint test faults benchmark gpu-check
 
 install: $(VENV)/.installed
 
@@ -25,9 +25,12 @@ lint: install
 test: lint
 	$(SANDBOX) $(BIN)/python -m pytest
 
+faults: install
+	$(SANDBOX) $(BIN)/python -m pytest -m ray tests/runtime/test_faults.py
+
 benchmark: install
 	$(SANDBOX) $(BIN)/python -m benchmarks
 
 gpu-check: install
-	$(BIN)/python -m pytest -m gpu --require-gpu
+	$(BIN)/python -m pytest -m gpu --require-gpu tests/heads tests/training
 	$(BIN)/python -m benchmarks

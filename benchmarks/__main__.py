@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 import tyro
 
-from benchmarks import descriptors, evaluation, measuring, preparing, training
+from benchmarks import descriptors, evaluation, measuring, preparing, scaling, training
 from benchmarks.setting import Setting, default_width
 from fsldist.cli.parsing import run
 from fsldist.common.hardware import default_device, uses_bf16
@@ -24,13 +24,16 @@ SUITES = {
     "episodes": training.episodes,
     "prepare": preparing.preparing,
 }
+ON_RAY = {"scaling": scaling.scaling, "search": scaling.search}
 
 
 @dataclass(frozen=True)
 class Options:
     """Time fsldist beside plain baselines, and print the ratios as a Markdown table. Use an idle machine."""
 
-    only: tuple[Literal["pretraining", "evaluation", "descriptors", "episodes", "prepare"], ...] = ()
+    only: tuple[
+        Literal["pretraining", "evaluation", "descriptors", "episodes", "prepare", "scaling", "search"], ...
+    ] = ()
     data: str | None = None
     """Prepared data to pretrain and evaluate on. None: synthetic."""
     run: str | None = None
@@ -38,7 +41,7 @@ class Options:
     width: float | None = None
     """Of ResNet-12. None: 1 on a GPU, 0.25 on the CPU."""
     workers: int = 0
-    """Also time pretraining on this many Ray workers, and `evaluate` on this many actors."""
+    """Also time this many Ray workers and actors, and run scaling and search."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -50,8 +53,8 @@ def main(arguments: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FSLDIST_CACHE"] = str(Path(scratch, "cache"))
         setting = Setting(Path(scratch), options.data, options.run, options.width or default_width(), options.workers)
-        for name in options.only or SUITES:
-            for row in SUITES[name](setting):
+        for name in options.only or SUITES | (ON_RAY if options.workers else {}):
+            for row in (SUITES | ON_RAY)[name](setting):
                 print(row, flush=True)
 
 

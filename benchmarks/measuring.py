@@ -23,7 +23,7 @@ class Row:
     def __str__(self) -> str:
         ratio = self.ours / self.baseline if self.unit.endswith("/s") else self.baseline / self.ours
         baseline, ours = (f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in (self.baseline, self.ours))
-        return f"| {self.task} | {baseline} {self.unit} | {ours} {self.unit} | {ratio:.1f}× | {self.note} |"
+        return f"| {self.task} | {baseline} {self.unit} | {ours} {self.unit} | {ratio:.3g}× | {self.note} |"
 
 
 HEADER = "| task | baseline | fsldist | ratio | note |\n|---|--:|--:|--:|---|"

@@ -28,7 +28,7 @@ class Setting:
     @functools.cached_property
     def dataset(self) -> Dataset:
         """Without `--data`, synthetic images, with a test split the size of CIFAR-FS's."""
-        return locate(self.data) if self.data else self._synthetic(32, {"train": 10, "test": 20}, 600)
+        return locate(self.data) if self.data else self._synthetic(32, {"train": 10, "val": 10, "test": 20}, 600)
 
     @functools.cached_property
     def large_images(self) -> Dataset:

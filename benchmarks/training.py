@@ -1,8 +1,10 @@
 """Pretraining and episodic training: the product's own loop against a plain one."""
 
+import itertools
 import statistics
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import torch
@@ -18,32 +20,48 @@ from fsldist.common.parallel import usable_cores
 from fsldist.common.storage import Location
 from fsldist.data.manifest import Dataset
 from fsldist.data.sampling import BatchSampler, EpisodeSampler, Sampler
+from fsldist.evaluation.scoring import Trial
+from fsldist.evaluation.validation import validate
 from fsldist.models.backbone import Backbone, descriptors
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.resources import Share, plan_training
-from fsldist.runtime.train_run import launch_training
+from fsldist.runtime.launch import launch_training
+from fsldist.runtime.nodes import ready_node
+from fsldist.runtime.resources import Request, Share, plan_training
 from fsldist.training.config import MetatrainRecipe, PretrainRecipe, Recipe
-from fsldist.training.events import Event, Progress
+from fsldist.training.events import Candidate, Event, Progress
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job
 from fsldist.training.recipes import SHIPPED
 
 ON_GPU = torch.cuda.is_available()
+HERE = Share(0)
 
 
-def our_rate(setting: Setting, data: Dataset, recipe: Recipe, steps: int, workers: int = 0) -> tuple[float, float]:
+def our_rate(
+    setting: Setting, data: Dataset, recipe: Recipe, steps: int, workers: Share = HERE, actors: Share = HERE
+) -> tuple[float, float]:
     """Images a second and TFLOP a second, as the loop logs them, without its first interval."""
-    recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers), validations=0)
+    recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers.count))
+    experiment = Experiment(recipe if actors.count else replace(recipe, validations=0), data)
     run = Run(Location.of(setting.scratch / uuid.uuid4().hex))
-    run.create(Experiment(recipe, data).record(max(1, workers)))
-    events: list[Event] = []
-    with Cluster() as cluster:
-        share = plan_training(cluster.nodes(), workers, 0, None).workers if workers else Share(0)
-        launch_training(Job(run, data.split("train"), checkpoint_seconds=1e9), cluster, share, events.append)
-    logged = [event.values for event in events if isinstance(event, Progress)][1:]
+    experiment.start(run, max(1, workers.count))
+    job, events = Job(run, data.split("train"), checkpoint_seconds=1e9), list[Event]()
+    with Cluster() as cluster, ThreadPoolExecutor(1) as thread:
+        cluster.on_every_node(ready_node, run.root, experiment.decodings())
+        pool, val = cluster.pool(actors), experiment.val_sampler()
+
+        def emit(event: Event) -> None:
+            events.append(event)
+            if val and isinstance(event, Candidate):
+                thread.submit(validate, run, event.step, Trial(recipe.head_choice, val), recipe.val_episodes, pool)
+
+        launch_training(job, cluster, workers, emit)
+        thread.shutdown(cancel_futures=True)
+    logged = [event for event in events if isinstance(event, Progress)]
+    lengths = [later.step - earlier.step for earlier, later in itertools.pairwise(logged)]
     images, flops = (
-        statistics.harmonic_mean([values[f"speed/{name}_per_second"][0] for values in logged])
+        statistics.harmonic_mean([event.values[f"speed/{name}_per_second"][0] for event in logged[1:]], lengths)
         for name in ("images", "tflop")
     )
     return images, flops
@@ -103,7 +121,9 @@ def pretraining(setting: Setting) -> Iterator[Row]:
             "images/s",
         )
     if setting.workers:
-        ours, flops = our_rate(setting, data, recipe, 45, setting.workers)
+        with Cluster() as cluster:
+            workers = plan_training(cluster.nodes(), Request(setting.workers, 0), None).workers
+        ours, flops = our_rate(setting, data, recipe, 45, workers)
         yield Row(f"{task}, {setting.workers} Ray workers", plain, ours, "images/s", f"{flops:.3g} TFLOP/s")
 
 

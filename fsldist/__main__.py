@@ -11,6 +11,7 @@ COMMANDS = {
     "pretrain": "pretrain the local/global pair",
     "metatrain": "train a backbone on episodes, through WATF or DN4",
     "evaluate": "score a run on few-shot episodes",
+    "tune": "search recipe fields, or a run's head, on val",
     "cache": "show or clear the cache of decoded images and downloads",
 }
 

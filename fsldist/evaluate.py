@@ -8,10 +8,9 @@ import tyro
 from annotated_types import Ge, MinLen
 
 from fsldist.cli.parsing import parse, run
-from fsldist.common.errors import UserError, listing, unknown
+from fsldist.common.errors import UserError, unknown
 from fsldist.common.storage import Location
 from fsldist.evaluation.head_choice import HeadChoice, HeadName
-from fsldist.models.architecture import Architecture
 from fsldist.runs.run import Record, Run
 from fsldist.training.config import Count, EpisodeCount, Positive, Seed, Ways
 from fsldist.training.recipes import stored_recipe
@@ -72,24 +71,11 @@ def main(arguments: Sequence[str]) -> None:
     record = trained.record()
     recipe = stored_recipe(record)
     networks, head = _networks(options, record), _head(options, recipe.head_choice)
-    head.check(min(options.shots), Architecture(**record.networks[networks[0]]).positions(record.size))
 
-    from fsldist.data.locate import locate
-    from fsldist.data.names import seen_classes
+    from fsldist.cli.scoring import scored_split
     from fsldist.data.sampling import EpisodeSampler
 
-    data = locate(options.data or record.data)
-    if not options.data and data.fingerprint != record.data_fingerprint:
-        raise UserError(
-            f"{data.root} has changed since the run was trained. To score on it anyway, name it with --data."
-        )
-    split = data.split(options.split)
-    seen = seen_classes(split.marked_classes, record.training_classes)
-    if seen and not options.allow_seen_classes:
-        raise UserError(
-            f"The run was trained on {len(seen)} of the {len(split.classes)} classes of this split:"
-            f"{listing(map(repr, seen))}\nPass --allow-seen-classes to score them anyway."
-        )
+    split = scored_split(record, options.data, options.split, options.allow_seen_classes)
     ways, queries = options.ways or recipe.ways, options.queries or recipe.queries
     samplers = [EpisodeSampler(split, ways, shots, queries, options.seed) for shots in options.shots]
     episodes = options.episodes or recipe.test_episodes or type(recipe).test_episodes
@@ -97,7 +83,7 @@ def main(arguments: Sequence[str]) -> None:
     from fsldist.cli.results import print_results
     from fsldist.runtime.evaluate_run import evaluate_run
 
-    print_results(evaluate_run(trained, networks, head, samplers, episodes, options.actors), options.json)
+    print_results(evaluate_run(trained, networks, [head], samplers, episodes, options.actors), options.json)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ def named_options(arguments: Sequence[str]) -> set[str]:
 def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
     # `ray job stop` and schedulers send SIGTERM. As with Ctrl-C, what was started is then ended.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Names come in any script.
     try:
         main(sys.argv[1:] if arguments is None else arguments)
     except (UserError, OSError) as error:

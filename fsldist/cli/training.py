@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from fsldist.cli.parsing import named_options, parse
+from fsldist.common.errors import UserError
 from fsldist.common.storage import output_location
 from fsldist.runs.run import Run
+from fsldist.runtime.resources import Request
 from fsldist.training.config import Recipe
 from fsldist.training.recipes import load_recipe, refuse_idle
 
@@ -21,7 +23,28 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Execution:
+    """How training is carried out. None of this changes what is trained."""
+
+    workers: Annotated[int, Ge(0)] | None = None
+    """Ray Train workers; 0 trains in this process. None: every GPU, up to the groups of a step."""
+    actors: Annotated[int, Ge(0)] | None = None
+    """Evaluation actors; 0 validates in this process. None: 1, or 0 with --workers 0."""
+    gpus_per_worker: Annotated[float, Ge(0), Le(1)] | None = None
+    """1, a fraction to share a GPU with other runs, or 0 for the CPU. None: 1 if there are GPUs now."""
+    checkpoint_seconds: Annotated[float, Ge(0)] = 60
+    """Time between checkpoints, beside those of validation."""
+    eager: bool = False
+    """On a GPU, do without torch.compile and CUDA graphs, which take a minute or two to start."""
+
+    def request(self) -> Request:
+        if self.workers == 0 and self.gpus_per_worker is not None:
+            raise UserError("--workers 0 has no workers to give GPUs to. CUDA_VISIBLE_DEVICES chooses its device.")
+        return Request(self.workers, self.actors, self.gpus_per_worker)
+
+
+@dataclass(frozen=True)
+class Launch(Execution):
     """Where and how a run is trained. None of this is part of its identity."""
 
     data: str | None = None
@@ -30,17 +53,13 @@ class Launch:
     """demo, cpu, paper or a TOML file; the options below change it. None: paper with --data, else demo."""
     out: str | None = None
     """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
-    workers: Annotated[int, Ge(0)] | None = None
-    """Ray Train workers; 0 trains in this process. None: every GPU, up to the groups of a step."""
-    actors: Annotated[int, Ge(0)] | None = None
-    """Evaluation actors; 0 validates in this process. None: 1, or 0 with --workers 0."""
-    checkpoint_seconds: Annotated[float, Ge(0)] = 60
-    """Time between checkpoints, beside those of validation."""
-    eager: bool = False
-    """On a GPU, do without torch.compile and CUDA graphs, which take a minute or two to start."""
 
 
 AnyLaunch = TypeVar("AnyLaunch", bound=Launch)
+
+
+def default_recipe(data: str | None) -> str:
+    return "demo" if data in (None, "demo") else "paper"
 
 
 def parse_training(
@@ -51,7 +70,7 @@ def parse_training(
     early.add_argument("--data")
     early.add_argument("--recipe")
     chosen = early.parse_known_args(arguments)[0]
-    name = chosen.recipe or ("demo" if chosen.data in (None, "demo") else "paper")
+    name = chosen.recipe or default_recipe(chosen.data)
     recipe = load_recipe(command, name)
 
     options = dataclasses.make_dataclass(
@@ -70,13 +89,12 @@ def run_training(launch: Launch, recipe: Recipe, initial: "Initial | None" = Non
     experiment = Experiment(recipe, locate(launch.data or "demo"), initial)
     experiment.check()
     run = Run(out or output_location(experiment.default_folder(Path(str(launch.recipe)).stem)))
-    if record := run.record_if_started():
-        experiment.check_same_as(run, record)
+    experiment.record_in(run)
 
     # Late: torch takes seconds to import, and mistakes are answered before it.
     from fsldist.cli.results import print_results
     from fsldist.runtime.train_run import train_run
 
-    print_results(train_run(experiment, run, launch.workers, launch.actors, launch.checkpoint_seconds, launch.eager))
+    print_results(train_run(experiment, run, launch.request(), launch.checkpoint_seconds, launch.eager))
     print(f"Run: {run.root}")
     print(f"Curves: tensorboard --logdir {shlex.quote(str(run.tensorboard))}")

@@ -35,6 +35,7 @@ class StoredImage:
     width: int
     height: int
     pixel_hash: bytes
+    """Of a shrunk image, before it is encoded: so it does not depend on the version of the JPEG encoder."""
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
@@ -148,8 +149,7 @@ def _stored(image: Image.Image, shorter_side: int) -> StoredImage:
     if min(image.size) <= shorter_side:
         return _described(encoded(image, "PNG", compress_level=1), "png", image)
     image = ImageOps.cover(image, (shorter_side, shorter_side), Image.Resampling.BICUBIC)
-    content = encoded(image, "JPEG", quality=95, subsampling=0)
-    return _described(content, "jpg", decode_stored(content))
+    return _described(encoded(image, "JPEG", quality=95, subsampling=0), "jpg", image)
 
 
 def _described(content: bytes, extension: str, image: Image.Image) -> StoredImage:

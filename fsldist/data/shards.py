@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator, Mapping
+import tarfile
+from collections.abc import Iterator, Mapping
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
@@ -11,18 +12,19 @@ from fsldist.data.manifest import Shard
 REMEDY = "Copy it again, or run `fsldist prepare` again."
 
 
-def write_shard(root: Location, path: str, samples: Iterable[Mapping[str, object]]) -> Shard:
-    from webdataset import TarWriter  # Late, since it imports torch.
-
+def write_shard(root: Location, path: str, samples: Mapping[str, Mapping[str, bytes]]) -> Shard:
+    """samples: by key, each member's content by its extension."""
     buffer = io.BytesIO()
-    count = 0
-    with TarWriter(buffer, encoder=False, mtime=0) as tar:
-        for sample in samples:
-            tar.write(sample)
-            count += 1
+    # Not webdataset's own writer, whose import of torch takes as long as a thousand photos.
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        for key, members in samples.items():
+            for extension, member in members.items():
+                header = tarfile.TarInfo(f"{key}.{extension}")
+                header.size = len(member)
+                tar.addfile(header, io.BytesIO(member))
     content = buffer.getvalue()
     (root / path).write(content)
-    return Shard(path, count, len(content), hashlib.sha256(content).hexdigest())
+    return Shard(path, len(samples), len(content), hashlib.sha256(content).hexdigest())
 
 
 def shard_stamp(root: Location, shard: Shard) -> tuple[str, str, int]:

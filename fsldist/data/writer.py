@@ -116,14 +116,10 @@ def _write_shards(out: Location, classes: Classes, spool: Spool) -> tuple[list[S
         for path, members in _shard_members(classes):
             # Our own keys: WebDataset would merge or drop users' names with dots in them.
             keyed = {f"{written + n:08d}": member for n, member in enumerate(members)}
-            samples = (
-                {
-                    "__key__": key,
-                    "cls": b"%d" % member.class_number,
-                    member.image.extension: spool.content(member.image),
-                }
+            samples = {
+                key: {"cls": b"%d" % member.class_number, member.image.extension: spool.content(member.image)}
                 for key, member in keyed.items()
-            )
+            }
             shards.append(write_shard(out, path, samples))
             place = {"split": path.partition("/")[0], "shard": path}
             rows = [{**place, "class": m.class_name, "key": key, **m.image._asdict()} for key, m in keyed.items()]

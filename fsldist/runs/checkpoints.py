@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
+from fsldist.runs.run import Run
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -43,3 +44,7 @@ class Checkpoint:
 
     def backbone(self, network: str) -> dict[str, Tensor]:
         return under(f"backbones.{network}.", self.weights)
+
+
+def steps_done(run: Run) -> int:
+    return Checkpoint.load(run.latest).step if run.latest.exists() else 0

@@ -1,11 +1,14 @@
 """The evaluation pool as Ray actors, apart from the trainers."""
 
+import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import ray
+
 from fsldist.common.errors import UserError
 from fsldist.evaluation.pool import Pool
-from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.resources import Share
 
 Output = TypeVar("Output")
@@ -16,6 +19,8 @@ class Evaluator:
     """Holds no state, so that a restarted one is as good as the old."""
 
     def __init__(self, threads: int) -> None:
+        if not ray.get_gpu_ids():  # Ray leaves the node's GPUs in sight of an actor that reserved none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         import torch
 
         torch.set_num_threads(threads)
@@ -25,27 +30,27 @@ class Evaluator:
 
 
 class ActorPool(Pool):
+    """Copies of it may be sent to other processes, such as a search's trials, and share the actors."""
+
     is_remote = True
 
-    def __init__(self, cluster: Cluster, share: Share) -> None:
-        self.ray = cluster.start()
+    def __init__(self, share: Share) -> None:
         self.size = share.count
         # Both limits: with either alone, the task of an actor that dies is lost.
-        actor = self.ray.remote(
-            num_cpus=share.cpus, num_gpus=share.gpus, max_restarts=RETRIES, max_task_retries=RETRIES
-        )(Evaluator)
+        actor: Any = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_restarts=-1, max_task_retries=RETRIES)(
+            Evaluator
+        )
         self.actors = [actor.remote(max(1, share.cpus)) for _ in range(share.count)]
-        for started in self.actors:
-            cluster.callback(self.ray.kill, started)
 
     def map(self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
-        stored = self.ray.put(shared)  # Once: actors on a node then read its arrays with no copy.
-        calls = [self.actors[n % self.size].run.remote(function, stored, part) for n, part in enumerate(parts)]
+        stored = ray.put(shared)  # Once: actors on a node then read its arrays with no copy.
+        # Callers start at different actors, or small jobs would all queue at the first.
+        actors = itertools.islice(itertools.cycle(self.actors), os.getpid() % self.size, None)
         try:
-            return self.ray.get(calls)
+            return ray.get([next(actors).run.remote(function, stored, part) for part in parts])
         except (UserError, OSError) as error:
             raise getattr(error, "cause", error) from None
 
-
-def open_pool(cluster: Cluster, share: Share) -> Pool:
-    return ActorPool(cluster, share) if share.count else Pool()
+    def close(self) -> None:
+        for actor in self.actors:
+            ray.kill(actor)

@@ -8,10 +8,9 @@ from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.embedding import Model
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.scoring import Trial, evaluate
-from fsldist.runs.checkpoints import Checkpoint
+from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import Result, save_result
 from fsldist.runs.run import Run
-from fsldist.runtime.actors import open_pool
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.nodes import ready_node
 from fsldist.runtime.resources import Share, plan_evaluation
@@ -20,21 +19,24 @@ from fsldist.runtime.resources import Share, plan_evaluation
 def evaluate_run(
     run: Run,
     networks: list[str],
-    head: HeadChoice,
+    heads: Sequence[HeadChoice],
     samplers: Sequence[EpisodeSampler],
     episodes: int,
     actors: int | None,
 ) -> list[Result]:
     record = run.record()
     model = Model.of(record, Checkpoint.load(run.chosen()), networks)
-    if not run.latest.exists() or Checkpoint.load(run.latest).step < record.recipe["steps"] or run.pending_steps():
+    if steps_done(run) < record.recipe["steps"] or run.pending_steps():
         say(f"This run has not finished. Its best checkpoint so far is of step {model.step:,}.")
+    trials = [Trial(head, sampler) for head in heads for sampler in samplers]
+    for trial in trials:
+        trial.head.check(trial.sampler.shots, model.feature_shape(local=True)[0])
     with Cluster() as cluster:
         # Actors on a private Ray would have only the cores and the GPU that this process has already.
         in_process = actors == 0 or (actors is None and cluster.is_private)
-        share = Share(0) if in_process else plan_evaluation(cluster.nodes(), actors)
+        share = Share(0) if in_process else cluster.planned(lambda nodes: plan_evaluation(nodes, actors))
         cluster.on_every_node(ready_node, None, [(samplers[0].split, evaluation_transform(model.size))])
-        results = evaluate(model, [Trial(head, sampler) for sampler in samplers], episodes, open_pool(cluster, share))
+        results = evaluate(model, trials, episodes, cluster.pool(share))
     try:
         for result in results:
             save_result(run, result)

@@ -23,53 +23,99 @@ class Share:
     cpus: int = 0
     gpus: float = 0
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
+
+    def room(self, nodes: list[Node]) -> int:
+        """How many such processes the nodes hold."""
+        if self.gpus:
+            return sum(node.gpus for node in nodes) * math.floor(1 / self.gpus + 1e-9)
+        return sum(node.cpus // self.cpus for node in nodes)
+
+    def describe(self, role: str) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.cpus} CPU" if self.cpus else "shared CPU"
+        return f"{self.count} {role}{'s' * (self.count != 1)} ({each}{' each' * (self.count > 1)})"
+
+
+class NoRoom(UserError):
+    """The nodes are too few for now. An autoscaler may add more."""
+
+    def __init__(self, needed: Share, role: str, nodes: list[Node]) -> None:
+        self.needed, room = needed, needed.room(nodes)
+        remedy = f"Use --{role}s {room}." if room else "Use nodes that have that."
+        super().__init__(f"There is room for {room} of {needed.describe(role)}. {remedy}")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. None leaves it to the plan."""
+
+    workers: int | None = None
+    actors: int | None = None
+    gpus_per_worker: float | None = None
+
 
 @dataclass(frozen=True)
 class Plan:
     workers: Share
+    """Of one run."""
     actors: Share
+    runs: int = 1
+    """How many are trained at once."""
 
     def __str__(self) -> str:
-        def describe(share: Share, role: str) -> str:
-            return f"{share.count} {role}{'s' * (share.count != 1)} on {'GPU' if share.gpus else 'CPU'}"
-
-        workers = describe(self.workers, "Ray worker") if self.workers.count else "this process"
-        return workers + (f", with {describe(self.actors, 'evaluation actor')}" if self.actors.count else "")
+        workers = self.workers.describe("Ray worker") if self.workers.count else "this process"
+        return workers + (f", with {self.actors.describe('evaluation actor')}" if self.actors.count else "")
 
 
-def plan_training(nodes: list[Node], workers: int | None, actors: int | None, groups_per_step: int | None) -> Plan:
+def plan_training(nodes: list[Node], request: Request, groups_per_step: int | None, most_runs: int = 1) -> Plan:
+    """Room for the actors, and for as many runs at once as fit, up to `most_runs`."""
     gpus, cpus = sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
-    room, kind = (gpus, "GPUs") if gpus else (cpus, "CPUs")
+    gpus_each = min(gpus, 1) if request.gpus_per_worker is None else request.gpus_per_worker
+    room = Share(1, 1, gpus_each).room(nodes)
+    workers = request.workers
     if workers is None:
         # On CPUs, a recipe that leaves the step open keeps the paper's: one worker, with every core.
-        workers = max(1, min(room, groups_per_step or (gpus or 1)))
+        workers = max(1, min(gpus if gpus_each else room, groups_per_step or (gpus if gpus_each else 1)))
     if groups_per_step and workers > groups_per_step:
         raise UserError(
             f"A step of this run has {groups_per_step} group(s), too few for {workers} workers. "
             f"Use --workers {groups_per_step}, or start a run with --groups-per-step {workers}."
         )
+    if workers > 1 and 0 < gpus_each < 1:
+        raise UserError("The workers of one run cannot share a GPU, as NCCL refuses that. Use --workers 1.")
     if workers > room:
-        raise UserError(f"{workers} workers need {workers} {kind}, and there are {room}. Use --workers {room}.")
-    actors = min(workers, 1) if actors is None else actors
-    if not gpus:
+        raise NoRoom(Share(workers, 1, gpus_each), "worker", nodes)
+    runs = min(most_runs, room // workers) if workers else 1
+    actors = (math.ceil(runs / 4) if workers else 0) if request.actors is None else request.actors
+
+    if not gpus_each:
         # The actors get a core each only where that leaves the workers more than two each.
-        reserved = actors if cpus - actors > 2 * workers else 0
-        worker = Share(workers, _most_cpus_each(nodes, workers, reserved))
-        return Plan(worker, Share(actors, 1 if reserved else 0))
+        reserved = actors if cpus - actors > 2 * workers * runs else 0
+        return Plan(
+            Share(workers, _most_cpus_each(nodes, workers * runs, reserved)), Share(actors, min(reserved, 1)), runs
+        )
     # GPU processes reserve no core: their host work is light, and a node may have more GPUs than cores.
-    if workers < gpus or not actors:
-        return Plan(Share(workers, gpus=1), Share(actors, gpus=_gpu_share(gpus - workers, actors)))
-    return Plan(Share(workers, gpus=1 - SHARED_GPU), Share(actors, gpus=_round_down(SHARED_GPU / actors)))
+    spare = gpus - math.ceil(workers * runs / math.floor(1 / gpus_each + 1e-9))
+    if not actors or spare >= actors:
+        return Plan(Share(workers, gpus=gpus_each), Share(actors, gpus=1), runs)
+    # Wherever the actors land, all of them on one GPU included, the workers still fit.
+    return Plan(
+        Share(workers, gpus=_round_down(gpus_each * (1 - SHARED_GPU))),
+        Share(actors, gpus=_round_down(SHARED_GPU / actors)),
+        runs,
+    )
 
 
 def plan_evaluation(nodes: list[Node], actors: int | None) -> Share:
     gpus, cpus = sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
     if actors is None:
-        actors = gpus or sum(node.cpus > 0 for node in nodes)
+        actors = gpus or max(1, sum(node.cpus > 0 for node in nodes))
     if gpus:
-        return Share(actors, gpus=_gpu_share(gpus, actors))
+        return Share(actors, gpus=_round_down(1 / math.ceil(actors / gpus)))
     if actors > cpus:
-        raise UserError(f"{actors} actors need {actors} CPUs, and there are {cpus}. Use --actors {cpus}.")
+        raise NoRoom(Share(actors, 1), "actor", nodes)
     return Share(actors, _most_cpus_each(nodes, actors, 0))
 
 
@@ -80,10 +126,6 @@ def _most_cpus_each(nodes: list[Node], count: int, reserved: int) -> int:
     return next(fitting, 1)
 
 
-def _gpu_share(gpus: int, processes: int) -> float:
-    return _round_down(1 / math.ceil(processes / gpus)) if processes else 0
-
-
 def _round_down(share: float) -> float:
     """Ray counts resources in ten-thousandths."""
-    return math.floor(share * 10_000) / 10_000
+    return math.floor(share * 10_000 + 1e-6) / 10_000

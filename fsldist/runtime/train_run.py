@@ -1,94 +1,79 @@
 """A training command from start to end: plan, train, validate, test."""
 
-from fsldist.common.hardware import default_device
+from collections.abc import Callable
+
 from fsldist.common.messages import say
 from fsldist.common.storage import exclusive
-from fsldist.data.cache import evaluation_transform, training_transform
 from fsldist.evaluation.embedding import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import Trial, evaluate
 from fsldist.evaluation.validation import validate
-from fsldist.runs.checkpoints import Checkpoint
+from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import Result, load_results, save_result
 from fsldist.runs.run import Run
-from fsldist.runtime.actors import open_pool
-from fsldist.runtime.cluster import Cluster, this_machine
+from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.launch import launch_training
 from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import Share, plan_training
-from fsldist.training.events import Emit
+from fsldist.runtime.resources import Plan, Request, Share, plan_training
 from fsldist.training.experiment import Experiment
-from fsldist.training.loop import Job, train
+from fsldist.training.loop import Job
 from fsldist.training.monitor import monitoring
 from fsldist.training.recipes import stored_recipe
-from fsldist.training.world import World
 
 
 def train_run(
-    experiment: Experiment,
-    run: Run,
-    workers: int | None = None,
-    actors: int | None = None,
-    checkpoint_seconds: float = 60,
-    eager: bool = False,
+    experiment: Experiment, run: Run, request: Request, checkpoint_seconds: float, eager: bool
 ) -> list[Result]:
     """Starts or continues a run, and returns its test results."""
     with exclusive(run.root), Cluster() as cluster:
-        record = run.record_if_started()
-        if record:
-            experiment.check_same_as(run, record)
-        groups_per_step = (stored_recipe(record) if record else experiment.recipe).groups_per_step
-        in_process = workers == 0 and not actors
-        plan = plan_training([this_machine()] if in_process else cluster.nodes(), workers, actors, groups_per_step)
-        if not record:
-            record = experiment.record(max(1, plan.workers.count))
-            run.create(record)
-        if experiment.initial and not run.latest.exists():
-            experiment.initial.checkpoint.save(run.latest)
-        recipe = stored_recipe(record)
-        assert recipe.steps
-        done = Checkpoint.load(run.latest).step if run.latest.exists() else 0
+        record = experiment.record_in(run)
+        done = steps_done(run)
         say(f"Run: {run.root}")
-        if done == recipe.steps and not run.pending_steps():
+        if record and done == stored_recipe(record).steps and not run.pending_steps():
             say("Its training is finished.")
-            return _test(experiment, run, cluster, Pool())
+            return _test(experiment, run, Pool())
 
-        say(
-            f"Training on {record.data_name} {f'from step {done:,} ' * bool(done)}for {recipe.steps:,} steps in {plan}."
-        )
+        groups_per_step = (stored_recipe(record) if record else experiment.recipe).groups_per_step
+        if request.workers == 0 and not request.actors:
+            plan = Plan(Share(0), Share(0))
+        else:
+            plan = cluster.planned(lambda nodes: plan_training(nodes, request, groups_per_step))
+        recipe = stored_recipe(experiment.start(run, max(1, plan.workers.count)))
+        say(f"Training on {experiment.data.description.title} from step {done:,} to {recipe.steps:,}, in {plan}.")
         if experiment.recipe.groups_per_step is None and recipe.groups_per_step != 1:
             say(
                 f"A step has {recipe.groups_per_step} groups, one for each worker that the run began with, so the "
                 f"learning rate is {recipe.lr:g}, after a warm-up. The paper's step is --groups-per-step 1."
             )
-        training, val = experiment.data.split("train"), experiment.val_sampler()
-        needed = [(training, training_transform(training, record.size))]
-        needed += [(val.split, evaluation_transform(record.size))] if val else []
         # Before the process group starts, whose members would time out while one of them decodes.
-        cluster.on_every_node(ready_node, run, needed)
-
-        pool = open_pool(cluster, plan.actors)
-
-        def score(step: int) -> Result:
-            assert val
-            return validate(run, step, Trial(recipe.head_choice, val), recipe.val_episodes, pool)
-
-        job = Job(run, training, checkpoint_seconds, eager)
-        with monitoring(run, recipe.steps, score, in_background=pool.is_remote) as emit:
-            launch_training(job, cluster, plan.workers, emit)
-        return _test(experiment, run, cluster, pool)
+        cluster.on_every_node(ready_node, run.root, experiment.decodings())
+        pool = cluster.pool(plan.actors)
+        job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
+        train_and_validate(experiment, job, cluster, plan.workers, pool)
+        return _test(experiment, run, pool)
 
 
-def launch_training(job: Job, cluster: Cluster, workers: Share, emit: Emit) -> None:
-    if workers.count:
-        cluster.start()  # Before Ray is imported, which is when it reads its settings.
-        from fsldist.runtime.workers import train_on_workers
+def train_and_validate(
+    experiment: Experiment,
+    job: Job,
+    cluster: Cluster,
+    workers: Share,
+    pool: Pool,
+    on_result: Callable[[Result], None] | None = None,
+) -> None:
+    """With `on_result`, training waits for each validation and for that call."""
+    recipe, val = stored_recipe(job.run.record()), experiment.val_sampler()
+    assert recipe.steps
 
-        train_on_workers(job, workers, emit, cluster.scratch)
-    else:
-        train(job, World(default_device()), emit)
+    def score(step: int) -> Result:
+        assert val
+        return validate(job.run, step, Trial(recipe.head_choice, val), recipe.val_episodes, pool)
+
+    with monitoring(job.run, recipe.steps, score, pool.is_remote and not on_result, on_result) as emit:
+        launch_training(job, cluster, workers, emit)
 
 
-def _test(experiment: Experiment, run: Run, cluster: Cluster, pool: Pool) -> list[Result]:
+def _test(experiment: Experiment, run: Run, pool: Pool) -> list[Result]:
     """Scores the chosen checkpoint on test, unless that was done before."""
     recipe = experiment.recipe
     trials = [Trial(recipe.head_choice, sampler) for sampler in experiment.test_samplers()]

@@ -1,77 +1,96 @@
 """The training loop under Ray Train: one process a worker, joined by DDP."""
 
+import contextlib
 import logging
 import threading
 import uuid
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import ray
 import ray.train
 import ray.train.torch
 import torch
-from ray.train.torch import TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2.api.config import FailureConfig
-from ray.util.queue import Queue
 
 from fsldist.common.errors import UserError
-from fsldist.runtime.rendezvous import FileRendezvous
+from fsldist.runtime.mailbox import Mailbox, WorkersLost
 from fsldist.runtime.resources import Share
 from fsldist.training.events import Emit
 from fsldist.training.loop import Job, train
 from fsldist.training.world import World
 
 
-def _work(config: dict[str, Any]) -> None:
+def _work(job: Job, mailbox: Any, share: Share) -> None:
     context = ray.train.get_context()
     size = context.get_world_size()
+    # Ray Train would give a CPU worker, which has the gloo backend, the node's first GPU.
+    device = ray.train.torch.get_device() if torch.distributed.get_backend() == "nccl" else torch.device("cpu")
     # One worker needs no DDP, and can then use CUDA graphs.
-    world = World(ray.train.torch.get_device(), context.get_world_rank(), size, distributed=size > 1)
-    if world.device.type == "cuda":
-        torch.cuda.set_device(world.device)
-    torch.set_num_threads(config["threads"])
-    queue = config["queue"]
+    world = World(device, context.get_world_rank(), size, distributed=size > 1)
+    torch.set_num_threads(max(1, share.cpus))
+
+    def emit(event: object) -> None:
+        ray.get(mailbox.post.remote(event))
+
     try:
-        train(config["job"], world, queue.put)
+        train(job, world, emit)
     except (UserError, OSError) as error:
-        queue.put(error)
+        emit(error)
         raise
 
 
-def train_on_workers(job: Job, share: Share, emit: Emit, private_folder: Path | None) -> None:
-    """Events travel through a queue: `ray.train.report` would block every worker for each one."""
-    queue = Queue(actor_options={"num_cpus": 0})
-    # Ray Train would resume any run of the same name by itself. The run's own checkpoints do that here.
+def _trainer(work: Callable[[], None], job: Job, share: Share, backend: TorchConfig | None) -> TorchTrainer:
     scratch = job.run.root / "ray"
-    trainer = TorchTrainer(
-        _work,
-        train_loop_config={"job": job, "queue": queue, "threads": max(1, share.cpus)},
-        torch_config=FileRendezvous(folder=str(private_folder)) if private_folder else None,
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    return TorchTrainer(
+        work,
+        torch_config=backend,
         scaling_config=ray.train.ScalingConfig(
             num_workers=share.count, use_gpu=share.gpus > 0, resources_per_worker={"CPU": share.cpus, "GPU": share.gpus}
         ),
         run_config=ray.train.RunConfig(
-            name=uuid.uuid4().hex,
+            name=uuid.uuid4().hex,  # Ray Train would resume one of the same name. The run's checkpoints do that here.
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=FailureConfig(controller_failure_limit=3),
+            failure_config=FailureConfig(max_failures=0),  # It would retry a user's error too.
         ),
     )
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+
+
+def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | None) -> None:
+    """One attempt. However it ends, the workers' resources are free afterwards."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # It must outlive the workers' nodes.
+    mailbox = cast(Any, ray.remote(num_cpus=0, label_selector=here)(Mailbox)).remote()
+    trainer = _trainer(lambda: _work(job, mailbox, share), job, share, backend)
+    leaving = threading.Event()
 
     def fit() -> None:
+        outcome = None
         try:
             trainer.fit()
-            queue.put(None)
         except Exception as error:
-            if ray.is_initialized():
-                queue.put(RuntimeError(str(error)))
+            outcome = WorkersLost(str(error))
+        if not leaving.is_set():
+            mailbox.post.remote(outcome)
 
-    # In a thread, Ray Train leaves Ctrl-C to us. Its workers end when this process leaves the cluster.
-    threading.Thread(target=fit, daemon=True).start()
-    while (event := queue.get()) is not None:
-        if isinstance(event, Exception):
-            raise event
-        emit(event)
-    queue.shutdown(force=True)
-    scratch.remove()
+    # In a thread, Ray Train leaves Ctrl-C to us.
+    thread = threading.Thread(target=fit, daemon=True)
+    thread.start()
+    try:
+        while (event := ray.get(mailbox.take.remote())) is not None:
+            if isinstance(event, Exception):
+                raise event
+            emit(event)
+    except KeyboardInterrupt:
+        leaving.set()  # The workers end when this process leaves the cluster, which is sooner than waiting.
+        raise
+    finally:
+        if not leaving.is_set():
+            leaving.set()
+            # The first worker fails at its next event, and Ray Train then takes its group down in good order.
+            ray.kill(mailbox)
+            thread.join()
+            with contextlib.suppress(OSError):
+                (job.run.root / "ray").remove()

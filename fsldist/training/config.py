@@ -1,8 +1,8 @@
 """The fields of a recipe. This needs no torch, so that `--help` and mistakes are answered at once."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal, Self
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 
@@ -68,7 +68,9 @@ class Recipe:
     queries: Count = 15
     """Queries a class in an episode."""
     validations: Annotated[int, Ge(0)] = 32
-    """Evenly spaced checkpoints scored on val, beside the untrained one. 0: use the last checkpoint."""
+    """Evenly spaced checkpoints scored on val. 0: use the last checkpoint."""
+    validate_untrained: bool = True
+    """Score the starting weights too."""
     val_episodes: EpisodeCount = 1000
     test_episodes: Annotated[int, Ge(0), Le(MAX_EPISODES)] = 2000
     """Episodes of the one test at the end. 0: no test."""
@@ -93,7 +95,7 @@ class Recipe:
     def validation_steps(self) -> set[int]:
         assert self.steps
         count = min(self.validations, self.steps)
-        return {self.steps * n // count for n in range(count + 1)} if count else set()
+        return {self.steps * n // count for n in range(not self.validate_untrained, count + 1)} if count else set()
 
     def architecture(self, size: int, resnet_pools: int, nonlocal_after: tuple[int, ...] = ()) -> Architecture:
         usual_pools = resnet_pools if self.backbone == "resnet12" else 2
@@ -218,3 +220,8 @@ class MetatrainRecipe(Recipe):
     @property
     def tested_shots(self) -> tuple[int, ...]:
         return (self.shots,)
+
+
+def changed_fields(recipe: Recipe) -> dict[str, Any]:
+    """What names a folder. Fields at their defaults are left out, so that adding a field moves none."""
+    return {f.name: getattr(recipe, f.name) for f in fields(recipe) if getattr(recipe, f.name) != f.default}

@@ -1,6 +1,5 @@
 """An experiment is a recipe on a data set: its checks, its folder and its record."""
 
-import dataclasses
 import platform
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
@@ -9,12 +8,13 @@ from typing import TYPE_CHECKING
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
 from fsldist.common.storage import Location, home
-from fsldist.data.manifest import Dataset
+from fsldist.data.cache import Transform, evaluation_transform, training_transform
+from fsldist.data.manifest import Dataset, Split
 from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.models.architecture import Architecture
 from fsldist.runs.run import Record, Run, differences
-from fsldist.training.config import MetatrainRecipe, Recipe
+from fsldist.training.config import MetatrainRecipe, Recipe, changed_fields
 from fsldist.training.recipes import stored_recipe
 
 if TYPE_CHECKING:
@@ -72,15 +72,28 @@ class Experiment:
         return EpisodeSampler(self.data.split(split), self.recipe.ways, shots, self.recipe.queries, EPISODE_SEED)
 
     def default_folder(self, recipe_name: str) -> Location:
-        """Fields at their defaults are left out of the hash, so that adding a field moves no run."""
-        recipe = self.recipe
-        changed = {
-            f.name: getattr(recipe, f.name) for f in dataclasses.fields(recipe) if getattr(recipe, f.name) != f.default
-        }
-        identity = fingerprint(changed, self.data.fingerprint, self.initial and self.initial.origin["weights"])
+        recipe, weights = self.recipe, self.initial and self.initial.origin["weights"]
+        identity = fingerprint(changed_fields(recipe), self.data.fingerprint, weights)
         return home() / "runs" / f"{recipe.command}-{recipe_name}-{identity[:10]}"
 
-    def check_same_as(self, run: Run, record: Record) -> None:
+    def decodings(self) -> list[tuple[Split, Transform]]:
+        """What a node must have decoded before it trains or validates."""
+        training, size = self.data.split("train"), self.data.description.size
+        val = [(self.data.split("val"), evaluation_transform(size))] if self.recipe.validations else []
+        return [(training, training_transform(training, size)), *val]
+
+    def start(self, run: Run, workers: int) -> Record:
+        """Makes `run` a run of this experiment, unless it is one already."""
+        if not (record := self.record_in(run)):
+            run.create(record := self.record(workers))
+        if self.initial and not run.latest.exists():
+            self.initial.checkpoint.save(run.latest)
+        return record
+
+    def record_in(self, run: Run) -> Record | None:
+        """The record of `run` if it was started, which must have been for this experiment."""
+        if not (record := run.record_if_started()):
+            return None
         stored = {"command": record.command, "data fingerprint": record.data_fingerprint}
         given = {"command": self.recipe.command, "data fingerprint": self.data.fingerprint}
         stored["initial weights"] = (record.init or {}).get("weights", "random")
@@ -93,6 +106,7 @@ class Experiment:
                 f"{run.root} is a run of another experiment:{listing(changes, most=50)}\n"
                 "Give the same settings to continue it, or another --out to start anew."
             )
+        return record
 
     def record(self, workers: int) -> Record:
         training, description = self.data.split("train"), self.data.description

@@ -35,6 +35,13 @@ class Job:
 
 def train(job: Job, world: World, emit: Emit) -> None:
     """Trains the run from its latest checkpoint to its end."""
+    try:
+        _train(job, world, emit)
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"A group is too large for the GPU. Lower its images, or --width. {error}") from None
+
+
+def _train(job: Job, world: World, emit: Emit) -> None:
     run, record = job.run, job.run.record()
     recipe = stored_recipe(record)
     assert recipe.steps and recipe.groups_per_step

@@ -14,10 +14,14 @@ from fsldist.runs.run import Run
 from fsldist.training.events import HISTOGRAM_RANGE, Candidate, Emit, Event, Progress, Started
 from fsldist.training.loop import SHOWN_IMAGES
 
+OnResult = Callable[[Result], None] | None
+
 
 class _Monitor:
-    def __init__(self, run: Run, steps: int, validate: Callable[[int], Result], stack: ExitStack) -> None:
-        self.run, self.validate, self.stack = run, validate, stack
+    def __init__(
+        self, run: Run, steps: int, validate: Callable[[int], Result], on_result: OnResult, stack: ExitStack
+    ) -> None:
+        self.run, self.validate, self.on_result, self.stack = run, validate, on_result, stack
         self.advance = stack.enter_context(progress("Training step", steps))
         self.val_board = stack.enter_context(open_board(run.tensorboard / "val"))
         self.board: Board | None = None
@@ -60,6 +64,8 @@ class _Monitor:
         label = ", transductive" if result.conditions.transductive else ""
         when = f"Step {step:,}" if step else "Before training"
         say(f"{when}: {accuracy:.2f}% on val, {result.conditions.shots}-shot{label}")
+        if self.on_result:
+            self.on_result(result)
 
     def raise_failures(self, wait: bool = False) -> None:
         while self.validations and (wait or self.validations[0].done()):
@@ -67,10 +73,12 @@ class _Monitor:
 
 
 @contextmanager
-def monitoring(run: Run, steps: int, validate: Callable[[int], Result], in_background: bool) -> Iterator[Emit]:
+def monitoring(
+    run: Run, steps: int, validate: Callable[[int], Result], in_background: bool, on_result: OnResult = None
+) -> Iterator[Emit]:
     """Yields what takes the loop's events. On leaving, every pending checkpoint has been scored."""
     with ExitStack() as stack:
-        monitor = _Monitor(run, steps, validate, stack)
+        monitor = _Monitor(run, steps, validate, on_result, stack)
         if in_background:
             monitor.thread = ThreadPoolExecutor(1)
             stack.callback(monitor.thread.shutdown, wait=False, cancel_futures=True)

@@ -1,8 +1,9 @@
 """The shipped recipes, and recipes from TOML files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from fsldist.common.errors import UserError, unknown
 from fsldist.common.settings import checked, read_toml
@@ -21,9 +22,9 @@ _WATF_PAPER = MetatrainRecipe(
 )
 _WATF_CPU = replace(
     _WATF_PAPER,
-    episodes=10_000,
+    episodes=12_000,
     groups_per_step=2,
-    temperature=0.05,
+    temperature=0.01,
     lr=3e-3,
     schedule="cosine",
     warmup=0.03,
@@ -64,17 +65,20 @@ def load_recipe(command: str, name_or_file: str) -> Recipe:
         return shipped[name_or_file]
     path = Path(name_or_file)
     if not path.is_file():
-        raise (
-            UserError(f"The recipe {path} does not exist.") if path.suffix else unknown("recipe", name_or_file, shipped)
-        )
-    fields = read_toml(path)
+        raise UserError(f"{path} does not exist.") if path.suffix else unknown("recipe", name_or_file, shipped)
+    if not (fields := read_toml(path)):
+        raise UserError(f"{path} sets nothing.")
     base = str(fields.pop("base", "paper"))
     if base not in shipped:
         raise UserError(f"{path}: {unknown('base recipe', base, shipped)}")
+    return changed_recipe(shipped[base], fields, path)
+
+
+def changed_recipe(base: Recipe, fields: Mapping[str, Any], source: object) -> Recipe:
     # TOML has no null.
     fields = {key: None if value in ("none", "None") else value for key, value in fields.items()}
-    recipe = checked(type(shipped[base]), {**asdict(shipped[base]), **fields}, path)
-    refuse_idle(recipe, [key for key in fields if getattr(recipe, key) != getattr(shipped[base], key)])
+    recipe = checked(type(base), {**asdict(base), **fields}, source)
+    refuse_idle(recipe, [key for key in fields if getattr(recipe, key) != getattr(base, key)])
     return recipe
 
 

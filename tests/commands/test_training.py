@@ -61,7 +61,7 @@ def test_training_learns(name, more, glyphs, tmp_path):
 
 def test_a_finished_run_prints_its_result_again_and_does_no_work(pretrained, glyphs, monkeypatch):
     monkeypatch.setattr(train_run, "evaluate", None)
-    monkeypatch.setattr(train_run, "train", None)
+    monkeypatch.setattr(train_run, "launch_training", None)
     output = command(*tiny_arguments("pretrain", glyphs, pretrained.root))
     assert "demo (synthetic), test split" in output
     assert "5-way 5-shot" in output

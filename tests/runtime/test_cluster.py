@@ -9,7 +9,6 @@ import pytest
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
-from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.nodes import ready_node
 from tests.helpers import evaluate, tiny_run
@@ -67,4 +66,4 @@ def test_ray_need_not_be_installed_to_work_in_this_process(glyphs, tmp_path, mon
 
 def test_a_node_that_cannot_see_the_run_says_so(tmp_path):
     with pytest.raises(UserError, match="every node"):
-        ready_node(Run(Location.of(tmp_path)), [])
+        ready_node(Location.of(tmp_path), [])

@@ -4,39 +4,23 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from fsldist.common.storage import Location
+from fsldist.common.storage import Location, exclusive
 from fsldist.data.manifest import open_dataset
-from fsldist.runs.checkpoints import Checkpoint
+from fsldist.runs.checkpoints import steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
-from fsldist.runtime.cluster import private_settings
+from fsldist.runtime.startup import private_settings
 from tests.helpers import TINY, assert_same_weights, command, evaluate, file_of, noise, tiny_arguments, write_files
+from tests.runtime.processes import FSLDIST, PROJECT, ended, free_port, titled, wait_until
 
 pytestmark = pytest.mark.ray
-PROJECT = Path(__file__).parents[2]
-FSLDIST = [sys.executable, "-m", "fsldist"]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(glyphs, tmp_path):
@@ -48,7 +32,7 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     broken, whole = (Run(Location.of(tmp_path / name)) for name in ("broken", "whole"))
     driver = psutil.Popen(arguments("broken"))
     try:
-        wait_until(lambda: broken.latest.exists() and Checkpoint.load(broken.latest).step > 0)
+        wait_until(lambda: steps_done(broken))
         family = driver.children(recursive=True)
         pids = {process.pid for process in [driver, *family]}
         listening = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
@@ -58,7 +42,7 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     assert listening
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     wait_until(lambda: all(map(ended, family)), 20)
-    assert Checkpoint.load(broken.latest).step < 150
+    assert steps_done(broken) < 150
 
     for name in ("broken", "whole"):
         subprocess.run(arguments(name), check=True, timeout=300)
@@ -67,11 +51,6 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     assert scores[0] == scores[1]
     assert len(scores[0]) == 3
     assert whole.root.names() == ["checkpoints", "results", "run.json", "tensorboard"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +90,23 @@ def test_a_submitted_job_trains_on_its_cluster_and_its_run_is_found_afterwards(c
     assert len(load_results(Run(Location.of(folder)), "test")) == 1
 
 
+def test_a_stopped_job_leaves_a_run_to_resume_and_no_process(cluster, glyphs, tmp_path):
+    arguments = tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2, "--steps", 9999, "--checkpoint-seconds", 0)
+    subprocess.run(
+        ["ray", "job", "submit", "--no-wait", "--submission-id=long", "--", *FSLDIST, *arguments],
+        env=cluster,
+        check=True,
+    )
+    run = Run(Location.of(tmp_path))
+    wait_until(lambda: steps_done(run))
+    ours = titled("ray::RayTrainWorker", "ray::TrainController", "ray::Evaluator", "ray::Mailbox")
+    assert len(ours) == 5
+    subprocess.run(["ray", "job", "stop", "long"], env=cluster, check=True)
+    wait_until(lambda: all(map(ended, ours)), 30)
+    with exclusive(run.root):
+        assert 0 < steps_done(run) < 9999
+
+
 def test_a_job_refuses_to_write_into_its_upload(cluster, glyphs):
     job = submit(cluster, "fsldist.pretrain", "--data", glyphs.root, "--out", "runs/mine")
     assert job.returncode != 0
@@ -123,6 +119,7 @@ def test_a_workers_error_reaches_the_user_as_one_message(cluster, glyphs, tmp_pa
     assert failed.returncode == 1
     assert "error: The loss stopped being finite" in failed.stderr
     assert "Traceback" not in failed.stderr
+    assert "Going on" not in failed.stderr
 
 
 def test_scores_are_the_same_for_0_1_and_2_actors(cluster, pretrained):

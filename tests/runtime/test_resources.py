@@ -3,34 +3,54 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsldist.common.errors import UserError
-from fsldist.runtime.resources import Node, Plan, Share, plan_evaluation, plan_training
+from fsldist.runtime.resources import Node, NoRoom, Plan, Request, Share, plan_evaluation, plan_training
+
+TWO_CORES, ONE_GPU, EIGHT_GPUS = [Node(2, 0)], [Node(8, 1)], [Node(4, 0), Node(32, 4), Node(32, 4)]
 
 
-def test_two_cores_hold_two_workers_and_an_actor():
-    assert plan_training([Node(2, 0)], None, None, 2) == Plan(Share(2, cpus=1), Share(1))
+@pytest.mark.parametrize(
+    ("nodes", "request_", "groups", "most_runs", "plan"),
+    [
+        (TWO_CORES, Request(), 2, 1, Plan(Share(2, cpus=1), Share(1))),
+        (TWO_CORES, Request(), None, 1, Plan(Share(1, cpus=2), Share(1))),
+        (TWO_CORES, Request(1), 2, 6, Plan(Share(1, cpus=1), Share(1), runs=2)),
+        (TWO_CORES, Request(2), 2, 6, Plan(Share(2, cpus=1), Share(1), runs=1)),
+        (ONE_GPU, Request(), None, 1, Plan(Share(1, gpus=0.9), Share(1, gpus=0.1))),
+        (ONE_GPU, Request(1, None, 0.25), None, 24, Plan(Share(1, gpus=0.225), Share(1, gpus=0.1), runs=4)),
+        (ONE_GPU, Request(2, None, 0), 2, 1, Plan(Share(2, cpus=3), Share(1, cpus=1))),
+        (EIGHT_GPUS, Request(), None, 1, Plan(Share(8, gpus=0.9), Share(1, gpus=0.1))),
+        (EIGHT_GPUS, Request(), 2, 1, Plan(Share(2, gpus=1), Share(1, gpus=1))),
+        (EIGHT_GPUS, Request(1), None, 24, Plan(Share(1, gpus=0.9), Share(2, gpus=0.05), runs=8)),
+        (EIGHT_GPUS, Request(3), None, 24, Plan(Share(3, gpus=1), Share(1, gpus=1), runs=2)),
+    ],
+)
+def test_plans(nodes, request_, groups, most_runs, plan):
+    assert plan_training(nodes, request_, groups, most_runs) == plan
 
 
-def test_training_takes_every_gpu_and_leaves_room_to_validate():
-    assert plan_training([Node(32, 4)] * 2, None, None, None) == Plan(Share(8, gpus=0.9), Share(1, gpus=0.1))
-
-
-def test_a_fixed_step_caps_the_default_workers_and_refuses_more():
-    assert plan_training([Node(32, 4)], None, None, 2) == Plan(Share(2, gpus=1), Share(1, gpus=1))
+def test_what_cannot_fit_fails_and_says_what_would():
+    with pytest.raises(NoRoom, match=r"room for 2 of 3 workers.*--workers 2"):
+        plan_training(TWO_CORES, Request(3), None)
+    with pytest.raises(NoRoom, match=r"room for 0 of 1 worker \(1 GPU\)"):
+        plan_training(TWO_CORES, Request(gpus_per_worker=1), None)
+    with pytest.raises(NoRoom, match="--actors 2"):
+        plan_evaluation(TWO_CORES, 3)
     with pytest.raises(UserError, match="--groups-per-step 3"):
-        plan_training([Node(32, 4)], 3, None, 2)
+        plan_training(EIGHT_GPUS, Request(3), 2)
+    with pytest.raises(UserError, match="cannot share a GPU"):
+        plan_training(ONE_GPU, Request(2, None, 0.5), None)
 
 
-def test_what_cannot_fit_fails_at_once_and_says_what_would():
-    with pytest.raises(UserError, match="--workers 2"):
-        plan_training([Node(2, 0)], 3, None, None)
-    with pytest.raises(UserError, match="--actors 2"):
-        plan_evaluation([Node(2, 0)], 3)
-
-
-@given(st.lists(st.integers(1, 40), min_size=1, max_size=4), st.integers(1, 8), st.integers(0, 4), st.data())
-def test_cpu_workers_fit_wherever_the_actors_land(sizes, workers, actors, data):
+@given(
+    st.lists(st.integers(1, 40), min_size=1, max_size=4),
+    st.integers(1, 8),
+    st.integers(0, 4),
+    st.integers(1, 9),
+    st.data(),
+)
+def test_cpu_workers_fit_wherever_the_actors_land(sizes, workers, actors, most_runs, data):
     workers = min(workers, sum(sizes))
-    plan = plan_training([Node(size, 0) for size in sizes], workers, actors, None)
+    plan = plan_training([Node(size, 0) for size in sizes], Request(workers, actors), None, most_runs)
     for _ in range(actors * plan.actors.cpus):
         sizes[data.draw(st.sampled_from([n for n, free in enumerate(sizes) if free]))] -= 1
-    assert sum(free // plan.workers.cpus for free in sizes) >= workers
+    assert sum(free // plan.workers.cpus for free in sizes) >= workers * plan.runs

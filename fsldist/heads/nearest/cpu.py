@@ -155,7 +155,7 @@ def _arrays(*arguments: Tensor | int) -> list[Any]:
 
 def search(*arguments: Tensor | int) -> None:
     threads = torch.get_num_threads()
-    work = functools.partial(_search, *_arrays(*arguments))
+    work: Any = functools.partial(_search, *_arrays(*arguments))
     # Plain threads: Numba's own pool would be a second one beside torch's, with a size of its own.
     with ThreadPoolExecutor(threads) as pool:
         others = [pool.submit(work, thread, threads) for thread in range(1, threads)]

@@ -1,0 +1,77 @@
+"""What a second worker or actor gains, and what validation and a search cost. Each needs Ray and two cores."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.measuring import Row, once
+from benchmarks.setting import Setting
+from benchmarks.training import our_rate
+from fsldist.data.sampling import EpisodeSampler
+from fsldist.evaluation.embedding import Model
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.scoring import Trial, evaluate
+from fsldist.models.backbone import Backbone
+from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.resources import Share
+from fsldist.training.config import MetatrainRecipe, PretrainRecipe
+
+TRIALS = (2, 6)
+
+
+def scaling(setting: Setting) -> Iterator[Row]:
+    recipe = PretrainRecipe(width=setting.width)
+    with Cluster() as cluster:
+        cluster.start()
+        one, two = (our_rate(setting, setting.dataset, recipe, 65, Share(count, 1))[0] for count in (1, 2))
+        yield Row("pretraining, 2 workers against 1", one, two, "images/s", "one core each")
+        validated = replace(recipe, validations=8)
+        with_validation = our_rate(setting, setting.dataset, validated, 65, Share(1, 1), Share(1, 1))[0]
+        yield Row(
+            "1 worker, with validation against without", one, with_validation, "images/s", "the actor is always busy"
+        )
+
+        (architecture,) = MetatrainRecipe(backbone="conv4").architectures(84).values()
+        weights = {name: tensor.numpy() for name, tensor in Backbone(architecture).state_dict().items()}
+        model = Model({"backbone": architecture}, {"backbone": weights}, 84, 0)
+        trials = [Trial(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
+        yield Row(
+            "WATF episodes, 2 actors against 1",
+            *(_actor_rate(model, trials, n) for n in (1, 2)),
+            "episodes/s",
+            "one core each",
+        )
+
+
+def _actor_rate(model: Model, trials: list[Trial], actors: int, episodes: int = 80) -> float:
+    with Cluster() as cluster:
+        pool = cluster.pool(Share(actors, 1))
+        evaluate(model, trials, 4, pool)
+        return episodes / once(lambda: evaluate(model, trials, episodes, pool))
+
+
+def search(setting: Setting) -> Iterator[Row]:
+    """Trials of one step, so that all of their time is overhead."""
+    (space := setting.scratch / "space.toml").write_text(f"asha = false\n[space]\nseed = {list(range(max(TRIALS)))}")
+    (recipe := setting.scratch / "recipe.toml").write_text('base = "demo"\nval_episodes = 1')
+    command = [
+        sys.executable,
+        "-m",
+        "fsldist.tune",
+        space,
+        "--data",
+        str(setting.dataset.root),
+        "--recipe",
+        recipe,
+        "--steps",
+        "1",
+    ]
+
+    def seconds(trials: int) -> float:
+        more = ["--trials", str(trials), "--out", setting.scratch / f"search-{trials}"]
+        return once(lambda: subprocess.run([*command, *more], check=True, capture_output=True))  # type: ignore[list-item]
+
+    few, many = map(seconds, TRIALS)
+    each = (many - few) / (TRIALS[1] - TRIALS[0])
+    yield Row(f"a search of {TRIALS[1]} empty trials against {TRIALS[0]}", few, many, "s", f"{each:.1f} s more a trial")

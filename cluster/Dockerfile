@@ -1,0 +1,12 @@
+# From the project's root: docker build -f cluster/Dockerfile -t REGISTRY/fsldist .
+# Torch's wheels bring CUDA with them. torch.compile and Triton need a compiler, and KubeRay's probes need wget.
+FROM python:3.12-slim
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*
+COPY pyproject.toml README.md /source/
+COPY fsldist /source/fsldist
+COPY datasets /source/datasets
+COPY tune /source/tune
+RUN pip install --no-cache-dir "/source[tune]" "ray==2.61.0" && useradd --create-home --uid 1000 fsldist
+USER 1000
+WORKDIR /home/fsldist
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0

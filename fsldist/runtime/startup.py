@@ -1,0 +1,111 @@
+"""Starting Ray: joining the cluster that this command was submitted to, or a private one on loopback."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from fsldist.common.errors import UserError
+from fsldist.common.parallel import usable_cores
+from fsldist.runtime.resources import Node
+
+SWITCHES = {
+    # Helpers that we do not use, and that take a core's time from small machines.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # It prints banners even when told to be silent.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make Ctrl-C look like the end of the search.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial's last report is only that it ended.
+}
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def is_submitted() -> bool:
+    """Whether there is a cluster to use. A job's driver has this variable, and a user may set it."""
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+def this_machine() -> Node:
+    import torch
+
+    return Node(usable_cores(), torch.cuda.device_count())
+
+
+def private_settings(scratch: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """The environment, and the arguments of `ray.init`, of a Ray that is closed to the outside."""
+    # Without this file in its home, the head asks the cloud metadata addresses where it runs,
+    # even with usage statistics off.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    variables = {
+        **LOOPBACK_ONLY,
+        "HOME": str(scratch),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_TMPDIR": str(scratch),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }
+    machine = this_machine()
+    arguments = {
+        "address": "local",  # With no address, Ray joins any cluster that runs on this machine.
+        "num_cpus": machine.cpus,
+        "num_gpus": machine.gpus,
+        "include_dashboard": False,
+        "runtime_env": {"env_vars": {"HOME": str(Path.home())}},  # For credentials and caches.
+    }
+    return variables, arguments
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def start_ray(private: bool, stack: ExitStack) -> Path | None:
+    """Connects until `stack` closes. Returns the folder of the private Ray, if one was started."""
+    stack.enter_context(environment(SWITCHES | (LOOPBACK_ONLY if private else {})))  # Ray reads some on import.
+    try:
+        import ray
+    except ModuleNotFoundError:
+        raise UserError(
+            "Ray is not installed. Install it, or work in this process with --workers 0 or --actors 0."
+        ) from None
+    if ray.is_initialized():  # By the program that calls us, which then also ends it.
+        return None
+    stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings, and results must stand alone.
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if not private:
+        stack.callback(ray.shutdown)
+        ray.init(**options)
+        return None
+    # Short and under /tmp: Ray puts sockets in it, whose paths may have 107 bytes.
+    scratch = Path(
+        stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True))
+    )
+    variables, arguments = private_settings(scratch)
+    home = {"HOME": variables.pop("HOME")}
+    stack.enter_context(environment(variables))
+    stack.callback(ray.shutdown)
+    with environment(home):
+        ray.init(**arguments, **options)
+    return scratch

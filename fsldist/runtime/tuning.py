@@ -1,0 +1,164 @@
+"""A search under Ray Tune. Each trial drives a Ray Train run, and all share one evaluation pool."""
+
+import contextlib
+import json
+import logging
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+
+from fsldist.common.errors import UserError
+from fsldist.common.messages import say
+from fsldist.common.storage import exclusive
+from fsldist.evaluation.pool import Pool
+from fsldist.runs.board import open_board
+from fsldist.runs.results import Result, load_results
+from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.resources import Plan, Share
+from fsldist.runtime.train_run import train_and_validate
+from fsldist.search.ranking import shown
+from fsldist.search.search import Entry, Outcome, Search
+from fsldist.training.loop import Job
+from fsldist.training.recipes import stored_recipe
+
+# Tune refuses a trial that needs nothing, and one that held a core could starve its own workers.
+# On the head, a trial also outlives the nodes of its workers.
+TRIAL_DRIVER = {"node:__internal_head__": 0.001}
+TRIAL_RESTARTS = 2
+
+
+def _trial(
+    config: dict[str, Entry],
+    search: Search,
+    workers: Share,
+    pool: Pool,
+    scratch: Path | None,
+    checkpoint_seconds: float,
+    eager: bool,
+) -> dict[str, Any]:
+    entry = config["entry"]
+    run = search.run(entry.number)
+
+    def report(result: Result) -> None:
+        """ASHA stops a trial by raising SystemExit here. The last validation decides nothing."""
+        rungs = sorted(stored_recipe(run.record()).validation_steps())
+        if (step := result.conditions.step) < rungs[-1]:
+            tune.report({"rung": rungs.index(step) + 1, "step": step, "accuracy": 100 * result.accuracies.mean()})
+
+    # On a resume, this gives ASHA back what it knew.
+    for result in load_results(run, "val"):
+        report(result)
+    if entry.ended:
+        return {}
+    try:
+        experiment = search.experiment(entry.values)
+        with exclusive(run.root, wait=True), Cluster(scratch) as cluster:
+            experiment.start(run, max(1, workers.count))
+            job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
+            train_and_validate(experiment, job, cluster, workers, pool, report)
+    except UserError as error:  # Such as a loss that is not finite: a fact about these values.
+        return {"failure": str(error)}
+    return {}
+
+
+class _Proposer(Searcher):
+    """Keeps every trial in the search's folder. `Tuner.restore` would resume from pickles instead."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__()
+        self.search, self.stored = search, search.entries()
+        self.given: dict[str, Entry] = {}
+        self.outcomes: dict[int, Outcome] = {}
+
+    def suggest(self, trial_id: str) -> dict[str, Entry]:
+        number = len(self.given)
+        if number not in self.stored:
+            scored = [(o.entry.values, o.accuracy) for o in self.outcomes.values() if o.best]
+            self.stored[number] = Entry(number, self.search.space.propose(number, scored))
+            self.search.save(self.stored[number])
+        entry = self.given[trial_id] = self.stored[number]
+        if not entry.ended:
+            say(f"Trial {number} starts: {shown(entry.values)}")
+        return {"entry": entry}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "accuracy" in result and not (entry := self.given[trial_id]).ended:
+            say(f"Trial {entry.number}, step {result['step']:,}: {result['accuracy']:.2f}% on val")
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if error:  # It stays open, for the next attempt at the search.
+            return
+        before = self.given[trial_id]
+        entry = replace(before, ended=True, error=before.error or (result or {}).get("failure"))
+        outcome = self.outcomes[entry.number] = self.search.outcome(entry)
+        if before.ended:
+            return
+        with open_board(self.search.run(entry.number).tensorboard) as board:
+            values = {name: json.dumps(v) if isinstance(v, list) else v for name, v in entry.values.items()}
+            board.writer.add_hparams(
+                values | {"finished": outcome.finished}, {"val/best": outcome.accuracy}, run_name="."
+            )
+        self.search.save(entry)
+        state = "finished" if outcome.finished else "failed" if entry.error else "was stopped by ASHA"
+        done = f"{len(self.outcomes)} of {self.search.space.count()} done"
+        say(f"Trial {entry.number} {state}: {entry.error or f'{outcome.accuracy:.2f}% on val'} ({done})")
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds: float, eager: bool) -> None:
+    rungs = search.base.recipe.validations
+    asha = ASHAScheduler(
+        "rung",
+        "accuracy",
+        "max",
+        max_t=rungs,
+        grace_period=max(1, rungs // 4),
+        reduction_factor=2,
+        stop_last_trials=False,
+    )
+    trial = tune.with_parameters(
+        _trial,
+        search=search,
+        workers=plan.workers,
+        pool=cluster.pool(plan.actors),
+        scratch=cluster.scratch,
+        checkpoint_seconds=checkpoint_seconds,
+        eager=eager,
+    )
+    scratch = search.root / "ray"
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    tuner = tune.Tuner(
+        tune.with_resources(trial, tune.PlacementGroupFactory([TRIAL_DRIVER])),
+        tune_config=tune.TuneConfig(
+            search_alg=_Proposer(search),
+            scheduler=asha if search.space.asha else None,
+            num_samples=search.space.count(),
+            max_concurrent_trials=plan.runs,
+            reuse_actors=True,  # Spares each trial the import of torch.
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=uuid.uuid4().hex,
+            storage_path=scratch.path,
+            storage_filesystem=scratch.filesystem,
+            failure_config=tune.FailureConfig(max_failures=TRIAL_RESTARTS),
+            verbose=0,
+        ),
+    )
+    try:
+        errors = tuner.fit().errors
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.remove()
+    if errors:
+        cause = getattr(errors[0], "cause", errors[0])
+        raise UserError(
+            f"{len(errors)} trial(s) could not be run. The same command tries them again. The first:\n{cause!r}"
+        )

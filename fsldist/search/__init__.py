@@ -1,0 +1,1 @@
+"""Search spaces, what a search stores, and its ranking."""

@@ -1,0 +1,68 @@
+"""The end of a search: its ranked table, whether the leaders differ, and the best recipe."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+
+import tomli_w
+from numpy.typing import ArrayLike
+
+from fsldist.common.errors import UserError, listing
+from fsldist.evaluation.statistics import mean_and_ci95
+from fsldist.search.search import Outcome
+from fsldist.search.space import Values
+from fsldist.training.config import Recipe
+
+
+def shown(values: Values) -> str:
+    return ", ".join(f"{name} = {json.dumps(value)}" for name, value in values.items())
+
+
+def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Trials that were trained to the end come first: a stopped one's score is of fewer steps."""
+    order = sorted(outcomes, key=lambda outcome: (not outcome.finished, -outcome.accuracy, outcome.entry.number))
+    if not order[0].finished:
+        raise UserError(f"No trial finished:{listing(f'{shown(o.entry.values)}: {o.entry.error}' for o in order)}")
+    return order
+
+
+def _with_interval(values: ArrayLike, sign: str = "") -> str:
+    mean, ci95 = mean_and_ci95(values)
+    return f"{mean:{sign}.2f}" + ("" if ci95 is None else f" ± {ci95:.2f}")
+
+
+def table(order: list[Outcome]) -> str:
+    leader = order[0].best
+    assert leader
+    rows, level = [("trial", "val accuracy", "against the first", "values", "")], []
+    for outcome in order:
+        entry, best = outcome.entry, outcome.best
+        notes = ["transductive"] if best and best.conditions.transductive else []
+        behind = ""
+        if not (outcome.finished and best):
+            notes.append(f"failed: {entry.error}" if entry.error else "stopped early")
+        elif outcome is not order[0]:
+            differences = 100 * (best.accuracies - leader.accuracies)  # Paired: the episodes are the same.
+            behind, (mean, ci95) = _with_interval(differences, "+"), mean_and_ci95(differences)
+            level += [str(entry.number)] if ci95 is None or abs(mean) <= ci95 else []
+        accuracy = _with_interval(100 * best.accuracies) if best else ""
+        rows.append((str(entry.number), accuracy, behind, shown(entry.values), ", ".join(notes)))
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    conditions = leader.conditions
+    lines = [f"{conditions.data}, {conditions.episodes:,} val episodes, {conditions.ways}-way {conditions.shots}-shot:"]
+    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if level:
+        lines.append(f"Trial {order[0].entry.number} cannot be told apart from {', '.join(level)} on these episodes.")
+    return "\n".join([*lines, "The 95% intervals cover the episodes, and not the training seed."])
+
+
+def recipe_file(recipe: Recipe) -> bytes:
+    """Every field, so that the file means the same if a shipped recipe changes."""
+    idle = recipe.without_effect()
+    fields = {
+        name: "none" if value is None else value
+        for name, value in dataclasses.asdict(recipe).items()
+        if name not in idle
+    }
+    return f"# For `fsldist {recipe.command} --recipe`.\n{tomli_w.dumps(fields)}".encode()
