@@ -62,6 +62,7 @@ def _search_recipes(options: Options, space: Space) -> None:
 
     base = Experiment(recipe, locate(options.data or "demo"))
     identity = {"data fingerprint": base.data.fingerprint, "steps of a trial": options.steps}
+    identity["groups of a step"] = recipe.groups_per_step or options.workers or 1  # All trials must have the same.
     search = Search(space, base, options.steps, _folder(options, space, identity | changed_fields(recipe)))
     search.check()
     claim(search.root, _described(space) | identity | asdict(recipe))

@@ -34,7 +34,9 @@ class Splitter:
         splits_of = self._splits_of(counts)
         _refuse_lookalikes(splits_of)
         shared = {name: splits for name, splits in splits_of.items() if len(splits) > 1}
-        if not self.resplit and not shared and all(label.split for label in counts):
+        given = {label.split for label in counts}
+        # A source that is all `train`, as many on Hugging Face are, has not been split.
+        if not self.resplit and not shared and None not in given and given != {"train"}:
             return {label: (str(label.split), label.name) for label in counts}
         if not self.resplit and shared and 2 * len(shared) <= len(splits_of):
             lines = (f"{name!r} is in {' and '.join(sorted(map(str, s)))}" for name, s in shared.items())

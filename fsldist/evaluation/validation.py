@@ -6,7 +6,7 @@ from fsldist.evaluation.embedding import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import Trial, evaluate
 from fsldist.runs.checkpoints import Checkpoint
-from fsldist.runs.results import Result, save_result
+from fsldist.runs.results import VALIDATION, Result, save_result
 from fsldist.runs.run import Run
 
 
@@ -18,7 +18,7 @@ def validate(run: Run, step: int, trial: Trial, episodes: int, pool: Pool) -> Re
     """
     checkpoint = Checkpoint.load(run.candidate(step))
     (result,) = evaluate(Model.of(run.record(), checkpoint), [trial], episodes, pool)
-    save_result(run, result)
+    save_result(run, result, VALIDATION)
     accuracy = float(result.accuracies.mean())
     best = Checkpoint.load(run.best) if run.best.exists() else None
     if best is None or (accuracy, step) > (best.val_accuracy, best.step):

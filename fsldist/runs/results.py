@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from fsldist.common.hashing import fingerprint
 from fsldist.runs.run import Run
 
+VALIDATION = "validation"
+"""The results that choose a run's checkpoint, kept apart from whatever else is later scored on val."""
+
 
 @dataclass(frozen=True)
 class Conditions:
@@ -31,9 +34,8 @@ class Conditions:
     step: int
     settings: dict[str, Any]
 
-    @property
-    def file_name(self) -> str:
-        readable = f"{self.split}-step{self.step}-{self.head}-{self.ways}way-{self.shots}shot"
+    def file_name(self, kind: str | None = None) -> str:
+        readable = f"{kind or self.split}-step{self.step}-{self.head}-{self.ways}way-{self.shots}shot"
         return f"{readable}-{fingerprint(asdict(self))[:8]}.parquet"
 
 
@@ -44,18 +46,18 @@ class Result:
     """[episodes]: the share of each episode's queries that were right."""
 
 
-def save_result(run: Run, result: Result) -> None:
+def save_result(run: Run, result: Result, kind: str | None = None) -> None:
     columns = {"episode": np.arange(len(result.accuracies)), "accuracy": result.accuracies}
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={"fsldist": json.dumps(asdict(result.conditions))}), buffer)
-    (run.results / result.conditions.file_name).write(buffer.getvalue().to_pybytes())
+    (run.results / result.conditions.file_name(kind)).write(buffer.getvalue().to_pybytes())
 
 
-def load_results(run: Run, split: str) -> list[Result]:
-    """In the order of their steps."""
+def load_results(run: Run, kind: str) -> list[Result]:
+    """Those of a split, or VALIDATION, in the order of their steps."""
     results = []
     for name in run.results.names():
-        if name.startswith(f"{split}-") and name.endswith(".parquet"):
+        if name.startswith(f"{kind}-") and name.endswith(".parquet"):
             table = pq.ParquetFile(pa.BufferReader((run.results / name).read())).read()
             conditions = Conditions(**json.loads(table.schema.metadata[b"fsldist"]))
             results.append(Result(conditions, table["accuracy"].to_numpy()))

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from fsldist.runtime.resources import Share
 
 Output = TypeVar("Output")
 RETRIES = 3
+PATIENCE_SECONDS = 300
 
 
 class Evaluator:
@@ -46,10 +48,18 @@ class ActorPool(Pool):
         stored = ray.put(shared)  # Once: actors on a node then read its arrays with no copy.
         # Callers start at different actors, or small jobs would all queue at the first.
         actors = itertools.islice(itertools.cycle(self.actors), os.getpid() % self.size, None)
-        try:
-            return ray.get([next(actors).run.remote(function, stored, part) for part in parts])
-        except (UserError, OSError) as error:
-            raise getattr(error, "cause", error) from None
+        deadline = None
+        while True:
+            try:
+                return ray.get([next(actors).run.remote(function, stored, part) for part in parts])
+            except (UserError, OSError) as error:
+                raise getattr(error, "cause", error) from None
+            except ray.exceptions.ActorUnavailableError as error:
+                # Ray's own retries are spent within a second, long before it finds a node dead and moves its actors.
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+                if time.monotonic() > deadline:
+                    raise UserError(f"An evaluation actor keeps dying, perhaps for lack of memory: {error}") from None
+                time.sleep(5)
 
     def close(self) -> None:
         for actor in self.actors:

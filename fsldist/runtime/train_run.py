@@ -80,8 +80,8 @@ def _test(experiment: Experiment, run: Run, pool: Pool) -> list[Result]:
     if not trials:
         return []
     model = Model.of(run.record(), Checkpoint.load(run.chosen()))
-    stored = {result.conditions.file_name: result for result in load_results(run, "test")}
-    names = [trial.conditions(model, recipe.test_episodes).file_name for trial in trials]
+    stored = {result.conditions.file_name(): result for result in load_results(run, "test")}
+    names = [trial.conditions(model, recipe.test_episodes).file_name() for trial in trials]
     if set(names) <= set(stored):
         return [stored[name] for name in names]
     split = trials[0].sampler.split

@@ -14,56 +14,17 @@ from ray.tune.search import Searcher
 
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
-from fsldist.common.storage import exclusive
-from fsldist.evaluation.pool import Pool
 from fsldist.runs.board import open_board
-from fsldist.runs.results import Result, load_results
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.resources import Plan, Share
-from fsldist.runtime.train_run import train_and_validate
+from fsldist.runtime.resources import Plan
+from fsldist.runtime.trial import Setup, TrialDriver
 from fsldist.search.ranking import shown
 from fsldist.search.search import Entry, Outcome, Search
-from fsldist.training.loop import Job
-from fsldist.training.recipes import stored_recipe
 
 # Tune refuses a trial that needs nothing, and one that held a core could starve its own workers.
 # On the head, a trial also outlives the nodes of its workers.
 TRIAL_DRIVER = {"node:__internal_head__": 0.001}
 TRIAL_RESTARTS = 2
-
-
-def _trial(
-    config: dict[str, Entry],
-    search: Search,
-    workers: Share,
-    pool: Pool,
-    scratch: Path | None,
-    checkpoint_seconds: float,
-    eager: bool,
-) -> dict[str, Any]:
-    entry = config["entry"]
-    run = search.run(entry.number)
-
-    def report(result: Result) -> None:
-        """ASHA stops a trial by raising SystemExit here. The last validation decides nothing."""
-        rungs = sorted(stored_recipe(run.record()).validation_steps())
-        if (step := result.conditions.step) < rungs[-1]:
-            tune.report({"rung": rungs.index(step) + 1, "step": step, "accuracy": 100 * result.accuracies.mean()})
-
-    # On a resume, this gives ASHA back what it knew.
-    for result in load_results(run, "val"):
-        report(result)
-    if entry.ended:
-        return {}
-    try:
-        experiment = search.experiment(entry.values)
-        with exclusive(run.root, wait=True), Cluster(scratch) as cluster:
-            experiment.start(run, max(1, workers.count))
-            job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
-            train_and_validate(experiment, job, cluster, workers, pool, report)
-    except UserError as error:  # Such as a loss that is not finite: a fact about these values.
-        return {"failure": str(error)}
-    return {}
 
 
 class _Proposer(Searcher):
@@ -123,15 +84,8 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
         reduction_factor=2,
         stop_last_trials=False,
     )
-    trial = tune.with_parameters(
-        _trial,
-        search=search,
-        workers=plan.workers,
-        pool=cluster.pool(plan.actors),
-        scratch=cluster.scratch,
-        checkpoint_seconds=checkpoint_seconds,
-        eager=eager,
-    )
+    shared = Setup(search, plan.workers, cluster.pool(plan.actors), cluster.scratch, checkpoint_seconds, eager)
+    trial = tune.with_parameters(TrialDriver, shared=shared)
     scratch = search.root / "ray"
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     tuner = tune.Tuner(
@@ -149,6 +103,7 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
             failure_config=tune.FailureConfig(max_failures=TRIAL_RESTARTS),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
     )
@@ -160,5 +115,5 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
     if errors:
         cause = getattr(errors[0], "cause", errors[0])
         raise UserError(
-            f"{len(errors)} trial(s) could not be run. The same command tries them again. The first:\n{cause!r}"
+            f"{len(errors)} trial(s) could not be run. The same command tries them again. The first:\n{cause}"
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from fsldist.common.errors import UserError, check_format, listing
 from fsldist.common.storage import Location
-from fsldist.runs.results import Result, load_results
+from fsldist.runs.results import VALIDATION, Result, load_results
 from fsldist.runs.run import Run, differences
 from fsldist.search.space import Space, Values
 from fsldist.training.config import Recipe
@@ -107,6 +107,6 @@ class Search:
 
     def outcome(self, entry: Entry) -> Outcome:
         run = self.run(entry.number)
-        results = load_results(run, "val")
+        results = load_results(run, VALIDATION)
         best = max(reversed(results), key=lambda result: result.accuracies.mean(), default=None)
         return Outcome(entry, best, bool(results) and results[-1].conditions.step == run.record().recipe["steps"])

@@ -55,7 +55,7 @@ def test_training_learns(name, more, glyphs, tmp_path):
     run = tiny_run(
         name, glyphs, tmp_path, "--steps", 100, "--validations", 1, "--val-episodes", 100, "--precision", "auto", *more
     )
-    untrained, trained = (result.accuracies.mean() for result in load_results(run, "val"))
+    untrained, trained = (result.accuracies.mean() for result in load_results(run, "validation"))
     assert trained > untrained + 0.1
 
 
@@ -69,7 +69,7 @@ def test_a_finished_run_prints_its_result_again_and_does_no_work(pretrained, gly
 
 
 def test_the_best_checkpoint_on_val_is_the_one_tested(pretrained):
-    scores = {result.conditions.step: result.accuracies.mean() for result in load_results(pretrained, "val")}
+    scores = {result.conditions.step: result.accuracies.mean() for result in load_results(pretrained, "validation")}
     assert list(scores) == [0, 3, 6]
     best = max(scores, key=lambda step: (scores[step], step))
     assert {result.conditions.step for result in load_results(pretrained, "test")} == {best}
@@ -216,7 +216,7 @@ def test_init_starts_from_a_network_of_the_pair_with_its_architecture(network, p
     (source,) = evaluate(
         pretrained, "--network", network, "--head", "watf", "--split", "val", "--shots", 1, "--queries", 3
     )
-    assert 100 * load_results(run, "val")[0].accuracies.mean() == pytest.approx(source["accuracy"])
+    assert 100 * load_results(run, "validation")[0].accuracies.mean() == pytest.approx(source["accuracy"])
     with pytest.raises(UserError, match="initial weights"):
         command(*init_arguments(glyphs, tmp_path, pretrained, "--network", "global" if network == "local" else "local"))
 

@@ -53,7 +53,7 @@ def test_a_search_resumes_stops_weak_trials_survives_a_failed_one_and_writes_a_r
     assert max(steps[:2]) == 120
     assert (steps[2], steps[4]) == (30, 30)
     assert "stopped being finite" in json.loads((out / "trials" / "3.json").read_text())["error"]
-    assert len({result.conditions.fingerprint for run in runs for result in load_results(run, "val")}) == 1
+    assert len({result.conditions.fingerprint for run in runs for result in load_results(run, "validation")}) == 1
     assert not any(load_results(run, "test") for run in runs)
     assert EventAccumulator(str(runs[2].tensorboard)).Reload().PluginTagToContent("hparams")
 

@@ -122,7 +122,10 @@ def test_own_images_get_a_seeded_split_with_room_for_five_ways():
 
 def test_a_sources_split_is_kept_if_by_class_and_merged_if_by_image(prepare):
     assert prepare(layouts.folders_by_class()).split("train").classes == ["apple", "crab", "train"]
-    assert prepare(layouts.folders_by_image()).fingerprint == prepare(layouts.folders()).fingerprint
+    unsplit = prepare(layouts.folders()).fingerprint
+    assert prepare(layouts.folders_by_image()).fingerprint == unsplit
+    rows = "".join(f"{seed}.png,{name}\n" for name, seed in layouts.IMAGES)
+    assert prepare(layouts.flat() | {"train.csv": "file,class\n" + rows}).fingerprint == unsplit
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def waiting(pretrained, tmp_path, monkeypatch):
     run.create(pretrained.record())
     for step in SCORES:
         replace(Checkpoint.load(pretrained.best), step=step).save(run.candidate(step))
-    conditions = load_results(pretrained, "val")[0].conditions
+    conditions = load_results(pretrained, "validation")[0].conditions
     monkeypatch.setattr(
         validation,
         "evaluate",
@@ -51,4 +51,4 @@ def test_validation_does_not_hold_training_up_and_all_is_scored_in_the_end(waiti
         emit(Candidate(3))
         assert waiting.pending_steps() == [1, 2, 3]
         training_went_on.set()
-    assert [result.conditions.step for result in load_results(waiting, "val")] == [1, 2, 3]
+    assert [result.conditions.step for result in load_results(waiting, "validation")] == [1, 2, 3]

@@ -79,7 +79,7 @@ def training(unbroken, cluster, glyphs, tmp_path):
             messages = self.driver.communicate(timeout=300)[1]
             assert self.driver.returncode == 0, messages
             assert_same_weights(self.run, unbroken)
-            for split in ("val", "test"):
+            for split in ("validation", "test"):
                 ours, expected = (
                     [r.accuracies.tolist() for r in load_results(run, split)] for run in (self.run, unbroken)
                 )

@@ -47,7 +47,7 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     for name in ("broken", "whole"):
         subprocess.run(arguments(name), check=True, timeout=300)
     assert_same_weights(broken, whole)
-    scores = [[result.accuracies.tolist() for result in load_results(run, "val")] for run in (broken, whole)]
+    scores = [[result.accuracies.tolist() for result in load_results(run, "validation")] for run in (broken, whole)]
     assert scores[0] == scores[1]
     assert len(scores[0]) == 3
     assert whole.root.names() == ["checkpoints", "results", "run.json", "tensorboard"]

@@ -11,7 +11,7 @@ from fsldist.training.recipes import SHIPPED, load_recipe
 
 
 def test_leaders_are_compared_on_paired_episodes_and_stopped_trials_rank_last(pretrained):
-    conditions, generator = load_results(pretrained, "val")[0].conditions, np.random.default_rng(0)
+    conditions, generator = load_results(pretrained, "validation")[0].conditions, np.random.default_rng(0)
     shared, noise = generator.uniform(0.2, 0.8, 200), generator.normal(0, 0.05, 200)
     # Trial 2 is behind by less than either's own interval, but on every episode. Trial 1 is level.
     scores = [shared, shared + noise - noise.mean() - 0.001, shared - 0.005 + noise / 100, shared + 0.1]
