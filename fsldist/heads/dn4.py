@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, Verdict, unit
-from fsldist.heads.nearest.operation import nearest_sums, sort_by_class
+from fsldist.heads.base import Head, Verdict, length, unit
+from fsldist.heads.nearest.operation import Bank, nearest_sums, sort_by_class
 
 TILE_ELEMENTS = 1 << 25
 
@@ -46,18 +46,16 @@ class DN4(Head):
         classes = torch.where(support_kept, members.byte().argmax(dim=2, keepdim=True), ways)
         bank = sort_by_class(unit(support).flatten(1, 2), classes.flatten(1), ways)
         tile = self.images_per_tile(query, ways)
-        scores = torch.cat(
-            [
-                nearest_sums(unit(images).flatten(1, 2), kept.flatten(1), bank, self.k)
-                .unflatten(1, kept.shape[1:])
-                .sum(dim=2)
-                for images, kept in zip(query.split(tile, dim=1), query_kept.split(tile, dim=1), strict=True)
-            ],
-            dim=1,
-        )
+        tiles = zip(query.split(tile, dim=1), query_kept.split(tile, dim=1), strict=True)
+        scores = torch.cat([self._sum_cosines(images, kept, bank) for images, kept in tiles], dim=1)
         if self.temperature is None:
             return scores
         return scores / query_kept.sum(dim=2, keepdim=True) / (self.k * self.temperature)
+
+    def _sum_cosines(self, images: Tensor, kept: Tensor, bank: Bank) -> Tensor:
+        # A query's length does not change which are nearest, so its few sums are scaled and not its many channels.
+        sums = nearest_sums(images.flatten(1, 2), kept.flatten(1), bank, self.k)
+        return (sums.unflatten(1, kept.shape[1:]) / length(images)).sum(dim=2)
 
     def images_per_tile(self, images: Tensor, ways: int) -> int:
         episodes, _, positions, channels = images.shape

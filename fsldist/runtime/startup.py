@@ -25,6 +25,7 @@ SWITCHES = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make Ctrl-C look like the end of the search.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial's last report is only that it ended.
 }
+TOKEN = secrets.token_hex(32)  # One for the process, since Ray remembers the first that it reads.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -52,7 +53,7 @@ def private_settings(scratch: Path) -> tuple[dict[str, str], dict[str, Any]]:
         "RAY_TMPDIR": str(scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": TOKEN,
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }

@@ -116,9 +116,12 @@ def _search(
             if turn % threads != thread:
                 continue
             lanes = rows[episode, start : min(start + LANES, counts[episode])]
-            for lane, row in enumerate(lanes):
-                for channel in range(channels):
-                    panel[channel, lane] = query[episode, row, channel]
+            for block in range(0, channels, VECTOR):  # In blocks, or each store of a wide panel would miss the cache.
+                target = panel[block : block + VECTOR]
+                for lane, row in enumerate(lanes):
+                    source = query[episode, row, block : block + VECTOR]
+                    for channel in range(len(source)):
+                        target[channel, lane] = source[channel]
             for way in range(bounds.shape[1] - 1):
                 first, end = bounds[episode, way], bounds[episode, way + 1]
                 best.fill(-np.inf)
