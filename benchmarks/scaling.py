@@ -47,7 +47,7 @@ def scaling(setting: Setting) -> Iterator[Row]:
 def _actor_rate(model: Model, trials: list[Trial], actors: int, episodes: int = 80) -> float:
     with Cluster() as cluster:
         pool = cluster.pool(Share(actors, 1))
-        evaluate(model, trials, 4, pool)
+        evaluate(model, trials, 10, pool)  # Enough that every actor loads its kernel.
         return episodes / once(lambda: evaluate(model, trials, episodes, pool))
 
 
