@@ -1,10 +1,12 @@
 """TensorBoard event files in a run's folder."""
 
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
@@ -40,19 +42,29 @@ class Board:
         )
 
     def flush(self, final: bool = False) -> None:
-        self.writer.flush()
+        try:
+            self.writer.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.local)) from None
         if not self.folder.is_local and (final or time.monotonic() - self.uploaded > UPLOAD_SECONDS):
             for file in self.local.iterdir():
                 (self.folder / file.name).write(file.read_bytes())
             self.uploaded = time.monotonic()
 
 
+def _unless_raised_again(failure: threading.ExceptHookArgs, usual: Any = threading.excepthook) -> None:
+    """The writer's thread hands its error, such as a full disk, to the next flush. Its traceback adds nothing."""
+    if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
+        usual(failure)
+
+
 @contextmanager
 def open_board(folder: Location, resumed_at: int | None = None) -> Iterator[Board]:
+    threading.excepthook = _unless_raised_again
     with tempfile.TemporaryDirectory() as scratch:
         board = Board(folder, Path(folder.path if folder.is_local else scratch), resumed_at)
-        with board.writer:
-            try:
-                yield board
-            finally:
-                board.flush(final=True)
+        try:
+            yield board
+        finally:
+            board.flush(final=True)
+            board.writer.close()
