@@ -36,12 +36,8 @@ def scaling(setting: Setting) -> Iterator[Row]:
         weights = {name: tensor.numpy() for name, tensor in Backbone(architecture).state_dict().items()}
         model = Model({"backbone": architecture}, {"backbone": weights}, 84, 0)
         trials = [Trial(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
-        yield Row(
-            "WATF episodes, 2 actors against 1",
-            *(_actor_rate(model, trials, n) for n in (1, 2)),
-            "episodes/s",
-            "one core each",
-        )
+        one, two = (_actor_rate(model, trials, actors) for actors in (1, 2))
+        yield Row("WATF episodes, 2 actors against 1", one, two, "episodes/s", "one core each")
 
 
 def _actor_rate(model: Model, trials: list[Trial], actors: int, episodes: int = 80) -> float:
