@@ -41,6 +41,7 @@ def test_a_killed_run_resumes_to_the_very_weights_of_an_unbroken_one(name, glyph
             time.sleep(0.01)
         process.kill()
     assert 0 < Checkpoint.load(broken.latest).step < 60
+    time.sleep(1)  # TensorBoard reads event files in the order of their names, which count whole seconds.
     tiny_run(name, glyphs, broken.root, *more)
     whole = tiny_run(name, glyphs, tmp_path / "whole", *more)
     assert_same_weights(broken, whole)
