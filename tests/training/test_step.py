@@ -1,6 +1,7 @@
 """A step is the recipe's, whatever the number of workers."""
 
 import copy
+import functools
 from dataclasses import replace
 
 import pytest
@@ -46,8 +47,11 @@ def as_one_of_two(rank, split, folder):
     dist.destroy_process_group()
 
 
-def test_two_workers_give_the_gradients_and_running_statistics_of_one(glyphs, tmp_path, monkeypatch):
+def test_two_workers_give_the_gradients_and_running_statistics_of_one(glyphs, tmp_path, monkeypatch, request):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    # One thread on both sides: other rounding can turn a near tie in a max-pool, and with it a gradient.
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     split = glyphs.split("train")
     torch.multiprocessing.spawn(as_one_of_two, (split, tmp_path), nprocs=2)
     alone = [one_step(recipe, split, World(CPU)) for recipe in RECIPES]
