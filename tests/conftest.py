@@ -1,5 +1,4 @@
 import os
-import signal
 
 import hypothesis
 import pytest
@@ -9,8 +8,6 @@ from tests.helpers import write_glyphs
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
-# A background job inherits an ignored Ctrl-C, and so would the commands that the tests interrupt.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -27,13 +27,22 @@ def named_options(arguments: Sequence[str]) -> set[str]:
 
 
 def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    signals: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
     # `ray job stop` and schedulers send SIGTERM. As with Ctrl-C, what was started is then ended.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Names come in any script.
     try:
         main(sys.argv[1:] if arguments is None else arguments)
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        say("Interrupted. The same command takes up the work again.")
-        sys.exit(130)
+    except BaseException as error:
+        if signals:  # Libraries turn an interrupt into other errors, in an import for one.
+            say("Interrupted. The same command takes up the work again.")
+            sys.exit(130)
+        if isinstance(error, UserError | OSError):
+            sys.exit(f"error: {error}")
+        raise

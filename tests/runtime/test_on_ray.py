@@ -32,7 +32,7 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     broken, whole = (Run(Location.of(tmp_path / name)) for name in ("broken", "whole"))
     driver = psutil.Popen(arguments("broken"))
     try:
-        wait_until(lambda: steps_done(broken))
+        wait_until(lambda: steps_done(broken) >= 30)
         family = driver.children(recursive=True)
         pids = {process.pid for process in [driver, *family]}
         listening = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
@@ -64,6 +64,7 @@ def cluster(tmp_path_factory):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
     start = f"ray start --head --block --num-cpus=2 --num-gpus=0 --port={port} --dashboard-port={dashboard}"
+    start += f" --dashboard-agent-listen-port={free_port()}"  # Any other Ray on the machine holds the usual one.
     head = psutil.Popen(start.split(), env=environment, cwd=scratch)
     environment |= {"RAY_ADDRESS": f"127.0.0.1:{port}", "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
     try:
