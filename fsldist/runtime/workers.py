@@ -83,14 +83,11 @@ def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | 
             if isinstance(event, Exception):
                 raise event
             emit(event)
-    except KeyboardInterrupt:
-        leaving.set()  # The workers end when this process leaves the cluster, which is sooner than waiting.
-        raise
     finally:
-        if not leaving.is_set():
-            leaving.set()
-            # The first worker fails at its next event, and Ray Train then takes its group down in good order.
-            ray.kill(mailbox)
-            thread.join()
-            with contextlib.suppress(OSError):
-                (job.run.root / "ray").remove()
+        leaving.set()
+        # The first worker fails at its next event, and Ray Train then takes its group down in good order.
+        ray.kill(mailbox)
+        # On Ctrl-C too: a thread that is still inside Ray when it shuts down ends the process with no clean-up.
+        thread.join()
+        with contextlib.suppress(OSError):
+            (job.run.root / "ray").remove()

@@ -81,7 +81,7 @@ def monitoring(
         monitor = _Monitor(run, steps, validate, on_result, stack)
         if in_background:
             monitor.thread = ThreadPoolExecutor(1)
-            stack.callback(monitor.thread.shutdown, wait=False, cancel_futures=True)
+            stack.callback(monitor.thread.shutdown, cancel_futures=True)
         for step in run.pending_steps():
             monitor(Candidate(step))
         yield monitor
