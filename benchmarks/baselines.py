@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torchvision import transforms
 
-from fsldist.data.augment import MEAN, STD
+from fsldist.common.normalisation import MEAN, STD
 from fsldist.data.images import decode_stored
 from fsldist.data.manifest import Split
 from fsldist.data.shards import read_images

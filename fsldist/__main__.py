@@ -9,9 +9,15 @@ from fsldist.common.errors import unknown
 COMMANDS = {
     "prepare": "turn images into WebDataset shards with a manifest",
     "pretrain": "pretrain the local/global pair",
-    "metatrain": "train a backbone on episodes, through WATF or DN4",
+    "metatrain": "train a backbone on episodes, through WATF or another head",
     "evaluate": "score a run on few-shot episodes",
     "tune": "search recipe fields, or a run's head, on val",
+    "compare": "set runs or heads side by side, paired by episode",
+    "study": "train and print one of the papers' tables",
+    "report": "write one HTML page of results and figures",
+    "fit": "make a classifier from a few photos a class",
+    "predict": "classify images with it",
+    "export": "write it as ONNX",
     "cache": "show or clear the cache of decoded images and downloads",
 }
 

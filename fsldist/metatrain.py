@@ -1,4 +1,4 @@
-"""Train a backbone on episodes through WATF or DN4, choose its best checkpoint on val, and test that once."""
+"""Train a backbone on episodes through a head such as WATF, choose its best checkpoint on val, and test that once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import tyro
-from annotated_types import Ge, Le
 
 from fsldist.cli.parsing import parse, run
+from fsldist.common.bounds import InputSize
 from fsldist.common.errors import UserError
 from fsldist.common.storage import exclusive, output_location
 from fsldist.data.cards import benchmark_names, load_card
@@ -28,7 +28,7 @@ class Options:
     """The benchmark that the source is, by name or as a card file. It gives the split, and is verified."""
     splits: Path | None = None
     """A CSV with the columns split and class. None: the source's own split by class, or a random one."""
-    size: Annotated[int, Ge(16), Le(1024)] | None = None
+    size: InputSize | None = None
     """The network's input size in pixels. None: the card's, else 84."""
     seed: int = 0
     """Seeds a random split."""

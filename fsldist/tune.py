@@ -11,13 +11,14 @@ from annotated_types import Ge
 
 from fsldist.cli.parsing import named_options, parse, run
 from fsldist.cli.training import Execution, default_recipe
+from fsldist.common.bounds import Count
 from fsldist.common.errors import UserError
 from fsldist.common.hashing import fingerprint
 from fsldist.common.storage import Location, exclusive, home, output_location
-from fsldist.runs.run import Run
 from fsldist.search.space import Space, TrialCount, load_space
-from fsldist.training.config import Count, changed_fields
-from fsldist.training.recipes import changed_recipe, load_recipe, stored_recipe
+from fsldist.training.config import changed_fields
+from fsldist.training.recipes import load_recipe, stored_recipe
+from fsldist.training.trained import Scoring, Trained
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Options(Execution):
     data: str | None = None
     """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data, or that of --run."""
     recipe: str | None = None
-    """What the trials change: demo, cpu, paper or a TOML file. None: paper with --data, else demo."""
+    """What the trials change: demo, cpu, fast, paper or a TOML file. None: paper with --data, else demo."""
     out: str | None = None
     """The search's folder or URI. None: under $FSLDIST_HOME, named by the space, the recipe and the data."""
     trials: TrialCount | None = None
@@ -37,7 +38,7 @@ class Options(Execution):
     steps: Count | None = None
     """The length of a trial. best.toml keeps the recipe's own."""
     run: str | None = None
-    """Search the head of this finished run (head, k, c, inductive), and train nothing."""
+    """Search the head of this finished run (head, k, c, centre and so on), and train nothing."""
     workers: Annotated[int, Ge(1)] | None = None
     """Ray Train workers of each trial. None: 1. As many trials run at once as fit."""
     actors: Annotated[int, Ge(0)] | None = None
@@ -79,33 +80,38 @@ def _search_recipes(options: Options, space: Space) -> None:
     print(f"Curves and HParams: tensorboard --logdir {shlex.quote(str(search.root / 'trials'))}")
 
 
-def _search_heads(options: Options, space: Space, trained: Run) -> None:
-    from fsldist.cli.scoring import scored_split
+def _search_heads(options: Options, space: Space, trained: Trained) -> None:
     from fsldist.data.sampling import EpisodeSampler
-    from fsldist.search.head_search import evaluate_options, head_for
+    from fsldist.search.head_search import head_for, recipe_with
     from fsldist.search.ranking import ranked, recipe_file, table
     from fsldist.search.search import Entry, Outcome, claim
     from fsldist.training.experiment import EPISODE_SEED
 
-    record = trained.record()
-    recipe = stored_recipe(record, requested=True)
+    recipe = stored_recipe(trained.record, requested=True) if trained.record else trained.recipe
+    source = str(trained.run.root) if trained.run else trained.source
     entries = [Entry(number, space.propose(number), ended=True) for number in range(space.count())]
     heads = [head_for(entry.values, recipe.head_choice) for entry in entries]
-    split = scored_split(record, options.data, "val")
+    split = trained.split("val")
     sampler = EpisodeSampler(split, recipe.ways, recipe.validation_shots, recipe.queries, EPISODE_SEED)
-    identity = {"run": str(trained.root), "val fingerprint": split.fingerprint}
+    identity = {"run": source, "val fingerprint": split.fingerprint}
     root = _folder(options, space, identity)
     claim(root, _described(space) | identity)
     with exclusive(root):
-        from fsldist.runtime.evaluate_run import evaluate_run
+        from fsldist.runtime.evaluate_run import evaluate_runs
 
-        results = evaluate_run(trained, list(record.networks), heads, [sampler], recipe.val_episodes, options.actors)
+        trials = [trained.trial(head, sampler) for head in heads]
+        scoring = Scoring(trained, trained.networks(), trials, recipe.val_episodes)
+        (results,) = evaluate_runs([scoring], options.actors)
         order = ranked(Outcome(entry, result, True) for entry, result in zip(entries, results, strict=True))
         head = heads[order[0].entry.number]
         print(table(order))
-        print(f"Test the best: fsldist evaluate {shlex.quote(str(trained.root))} {evaluate_options(head)}")
-        if head.uses_descriptors == recipe.head_choice.uses_descriptors:  # Else the recipe has no such head.
-            (root / "best.toml").write(recipe_file(changed_recipe(recipe, order[0].entry.values, "The search space")))
+        data = ["--data", options.data] if options.data else []
+        print(
+            "Test the best:",
+            shlex.join(["fsldist", "evaluate", source, "--head", head.text(recipe.head_choice), *data]),
+        )
+        if trained.run and (best := recipe_with(recipe, head)):
+            (root / "best.toml").write(recipe_file(best))
             print(f"The run's recipe with it: {root / 'best.toml'}")
 
 
@@ -118,7 +124,7 @@ def main(arguments: Sequence[str]) -> None:
     elif idle := named_options(arguments) & {"recipe", "steps", "workers", "gpus_per_worker"}:
         raise UserError(f"--run trains nothing, so {', '.join(sorted(idle))} would have no effect.")
     else:
-        _search_heads(options, space, Run(Location.of(options.run)))
+        _search_heads(options, space, Trained(options.run, options.data))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from fsldist.__main__ import dispatch
+from fsldist.common.randomness import uniform
 from fsldist.common.storage import Location
 from fsldist.data import synthetic
 from fsldist.data.class_splits import Splitter
@@ -88,3 +89,27 @@ def write_files(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return root
+
+
+def glyph_photos(counts, first=0):
+    """By class name, Pillow images. The classes are none of the `glyphs` fixture's."""
+    photos = {}
+    for number, (name, count) in enumerate(counts.items()):
+        glyph = uniform(0, "photo", number, synthetic.STROKES * 6).reshape(-1, 3, 2) - 0.5
+        photos[name] = [synthetic.draw(glyph, 1000 * number + n).resize((48, 40)) for n in range(first, first + count)]
+    return photos
+
+
+def write_photos(root, photos):
+    files = {f"{name}/{n}.png": file_of(image) for name, images in photos.items() for n, image in enumerate(images)}
+    return write_files(root, files)
+
+
+def write_timm_model(folder, name):
+    """A tiny timm model with random weights, as a folder that timm loads with no download."""
+    import timm
+
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return f"timm:local-dir:{folder}", model.eval()

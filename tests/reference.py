@@ -79,3 +79,42 @@ def nearest_logits(support, labels, query, k, kept=None, temperature=None):
             ]
             logits.append(sum(cosines) if temperature is None else sum(cosines) / len(cosines) / temperature)
     return torch.stack(logits).view(len(query), -1)
+
+
+def class_means(features, labels):
+    return torch.stack([features[[label == n for label in labels]].mean(dim=0) for n in range(max(labels) + 1)])
+
+
+def prototype_logits(support, labels, query):
+    means = class_means(support.mean(dim=1), labels)
+    return torch.stack([torch.stack([-(x.mean(dim=0) - mean).square().sum() for mean in means]) for x in query])
+
+
+def frn_logits(support, labels, query, alpha, beta, scale):
+    """As the paper first states it: ridge regression of each query descriptor on its class's descriptors."""
+    channels, logits = support.shape[2], []
+    for image in query / channels**0.5:
+        for n in range(max(labels) + 1):
+            rows = torch.cat([support[s] for s, label in enumerate(labels) if label == n]) / channels**0.5
+            ridge = len(rows) / channels * math.exp(alpha) * torch.eye(len(rows))
+            rebuilt = math.exp(beta) * torch.linalg.solve(rows @ rows.T + ridge, rows @ image.T).T @ rows
+            logits.append(-scale * (rebuilt - image).square().sum(dim=1).mean())
+    return torch.stack(logits).view(len(query), -1)
+
+
+def tim_logits(support, labels, query, steps, lr, scale, weights):
+    support, query = (x.mean(dim=1) / x.mean(dim=1).norm(dim=1, keepdim=True) for x in (support, query))
+    prototypes = class_means(support, labels).requires_grad_()
+    optimizer = torch.optim.Adam([prototypes], lr)
+
+    def logits(images):
+        return scale * images @ (prototypes / prototypes.norm(dim=1, keepdim=True)).T
+
+    for _ in range(steps):
+        fit = torch.nn.functional.cross_entropy(logits(support), torch.tensor(labels))
+        p = logits(query).softmax(dim=1)
+        marginal, conditional = torch.special.entr(p.mean(dim=0)).sum(), torch.special.entr(p).sum(dim=1).mean()
+        optimizer.zero_grad()
+        (weights[0] * fit - weights[1] * marginal + weights[2] * conditional).backward()
+        optimizer.step()
+    return logits(query).detach()

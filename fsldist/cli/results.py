@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from fsldist.evaluation.statistics import summary
+from fsldist.evaluation.statistics import summary, with_interval
 from fsldist.runs.results import Result
 
 
@@ -16,7 +16,6 @@ def print_results(results: Sequence[Result], as_json: bool = False) -> None:
         first = rows[0]
         print(f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:")
     for row in rows:
-        interval = "" if row["ci95"] is None else f" ± {row['ci95']:.2f}"
-        head = row["head"] + ", transductive" * row["transductive"]
+        head = row["head"] + ", transductive" * row["transductive"] + ", pretrained" * row["pretrained"]
         kind = f"{row['ways']}-way {row['shots']}-shot"
-        print(f"  {kind}  {row['accuracy']:.2f}{interval}%  ({head}, {row['episodes']:,} episodes)")
+        print(f"  {kind}  {with_interval(row['accuracy'], row['ci95'])}%  ({head}, {row['episodes']:,} episodes)")

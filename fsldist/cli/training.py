@@ -12,7 +12,8 @@ from annotated_types import Ge, Le
 
 from fsldist.cli.parsing import named_options, parse
 from fsldist.common.errors import UserError
-from fsldist.common.storage import output_location
+from fsldist.common.storage import home, output_location
+from fsldist.models.architecture import TIMM
 from fsldist.runs.run import Run
 from fsldist.runtime.resources import Request
 from fsldist.training.config import Recipe
@@ -50,7 +51,8 @@ class Launch(Execution):
     data: str | None = None
     """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data."""
     recipe: str | None = None
-    """demo, cpu, paper or a TOML file; the options below change it. None: paper with --data, else demo."""
+    """demo, cpu, fast, paper or a TOML file, which the options below change.
+    None: paper with --data, else demo; finetune for a timm backbone."""
     out: str | None = None
     """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
 
@@ -69,8 +71,11 @@ def parse_training(
     early = argparse.ArgumentParser(f"fsldist {command}", add_help=False, allow_abbrev=False)
     early.add_argument("--data")
     early.add_argument("--recipe")
+    early.add_argument("--backbone", default="")
     chosen = early.parse_known_args(arguments)[0]
-    name = chosen.recipe or default_recipe(chosen.data)
+    # The other recipes' learning rates would wipe out what a pretrained backbone knows.
+    is_finetuning = command == "metatrain" and chosen.backbone.startswith(TIMM)
+    name = chosen.recipe or ("finetune" if is_finetuning else default_recipe(chosen.data))
     recipe = load_recipe(command, name)
 
     options = dataclasses.make_dataclass(
@@ -86,10 +91,10 @@ def run_training(launch: Launch, recipe: Recipe, initial: "Initial | None" = Non
     from fsldist.data.locate import locate
     from fsldist.training.experiment import Experiment
 
-    experiment = Experiment(recipe, locate(launch.data or "demo"), initial)
-    experiment.check()
-    run = Run(out or output_location(experiment.default_folder(Path(str(launch.recipe)).stem)))
+    experiment = Experiment.of(recipe, locate(launch.data or "demo"), initial)
+    run = Run(out or output_location(home() / "runs" / experiment.folder_name(Path(str(launch.recipe)).stem)))
     experiment.record_in(run)
+    experiment.check()
 
     # Late: torch takes seconds to import, and mistakes are answered before it.
     from fsldist.cli.results import print_results

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class UserError(ValueError):
@@ -26,3 +27,8 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 def check_format(what: object, found: object, supported: int) -> None:
     if found != supported:
         raise UserError(f"{what} has format version {found}; this fsldist reads {supported}. Upgrade fsldist.")
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise UserError(f'{purpose} needs the `{extra}` extra: pip install ".[{extra}]" in a clone of fsldist.')

@@ -20,6 +20,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}") from None
 
 
+def named_file(kind: str, name_or_file: str, folder: Path) -> Path:
+    """A file, or the TOML file of that name in a shipped folder."""
+    path = Path(name_or_file)
+    if path.suffix or path.is_file():
+        return path
+    files = {file.stem: file for file in folder.glob("*.toml")}
+    if name_or_file not in files:
+        raise unknown(kind, name_or_file, files)
+    return files[name_or_file]
+
+
 def checked(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     """Builds the dataclass `kind`. A wrong key, type or range is an error that names it and `source`."""
     from pydantic import TypeAdapter, ValidationError

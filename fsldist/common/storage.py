@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -150,6 +151,13 @@ def output_location(place: str | Path | Location) -> Location:
             "Give an absolute path or a URI that every node can reach."
         )
     return location
+
+
+def output_file(path: str | Path) -> Path:
+    """As `output_location`, for what is written only to a local disk."""
+    if re.match(r"\w+:/", str(path)):  # A Path has lost the second slash.
+        raise UserError(f"{path} must be on a local disk.")
+    return Path(output_location(path).root)
 
 
 def home() -> Location:

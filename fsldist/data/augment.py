@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.randomness import uniform
 from fsldist.data.cache import Transform
 
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)
 MOST_STRETCH = 4 / 3
+DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,14 @@ class Augmentation:
 
         shapes: [images, 2], each image's width and height before it was cached as a square.
         """
+        return self._from_draws(uniform(self.seed, "augment", group, len(shapes) * DRAWS).reshape(-1, DRAWS), shapes)
+
+    def of_images(self, rows: NDArray[np.int64], shapes: NDArray[np.int32]) -> NDArray[np.float32]:
+        """As `parameters`, drawn for each image by its number and not by its place in a group."""
+        return self._from_draws(uniform(self.seed, "augment an image", rows, DRAWS), shapes)
+
+    def _from_draws(self, draws: NDArray[np.float64], shapes: NDArray[np.int32]) -> NDArray[np.float32]:
         size, side = self.transform.size, self.transform.side
-        draws = uniform(self.seed, "augment", group, len(shapes) * 8).reshape(-1, 8)
         place, area, stretch, flip, colour = np.split(draws, [2, 3, 4, 5], axis=1)
 
         # A random resized crop, drawn in the original's proportions, as shares of its sides.

@@ -1,6 +1,7 @@
 """Decode once: a split's shards become one memory-mapped uint8 array on each node."""
 
 import functools
+import itertools
 import math
 import shutil
 from dataclasses import dataclass
@@ -58,16 +59,16 @@ def training_transform(split: Split, size: int) -> Transform:
     return Transform("whole", size, round(size * TRAINING_MARGIN))
 
 
-def decoded(split: Split, transform: Transform) -> NDArray[np.uint8]:
-    """[images, side, side, 3], read-only. Any number of processes may ask at once; one does the work."""
+def decoded(split: Split, transform: Transform, every: int = 1) -> NDArray[np.uint8]:
+    """[images, side, side, 3] of each n-th image, read-only. Of processes that ask at once, one does the work."""
     folder = cache_folder() / "decoded-images"
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{split.fingerprint}-{transform.kind}-{transform.size}.uint8"
-    shape = (len(split), transform.side, transform.side, 3)
+    path = folder / f"{split.fingerprint}-{transform.kind}-{transform.size}{f'-every{every}' * (every > 1)}.uint8"
+    shape = (math.ceil(len(split) / every), transform.side, transform.side, 3)
     verified = folder / f"{fingerprint([shard_stamp(split.root, shard) for shard in split.shards])}.verified"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists() or path.stat().st_size != math.prod(shape):
-            _fill(path, split, transform, math.prod(shape))
+            _fill(path, split, transform, every, math.prod(shape))
         elif not verified.exists():
             for shard in split.shards:
                 verified_bytes(split.root, shard)
@@ -79,7 +80,7 @@ def _decode(transform: Transform, files: list[bytes]) -> bytes:
     return b"".join(transform(decode_stored(content)).tobytes() for content in files)
 
 
-def _fill(path: Path, split: Split, transform: Transform, size: int) -> None:
+def _fill(path: Path, split: Split, transform: Transform, every: int, size: int) -> None:
     for left_by_a_kill in path.parent.glob(f".{path.name}.*.partial"):
         left_by_a_kill.unlink()
     free = shutil.disk_usage(path.parent).free
@@ -88,7 +89,9 @@ def _fill(path: Path, split: Split, transform: Transform, size: int) -> None:
             f"The decoded {split.name} split needs {size / 1e9:.1f} GB, and {path.parent} has {free / 1e9:.1f} GB "
             "free. Set FSLDIST_CACHE to a larger disk, or run `fsldist cache --clear`."
         )
-    files = (content for shard in split.shards for content in read_images(split.root, shard))
+    files = itertools.islice(
+        (file for shard in split.shards for file in read_images(split.root, shard)), 0, None, every
+    )
     # Written, not mapped: a full disk is then an error and not a bus fault.
     with replacing(path) as file, progress(f"Decoding {split.name}", len(split)) as advance:
         for pixels in map_on_cores(functools.partial(_decode, transform), chunks(files, len)):

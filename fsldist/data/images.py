@@ -6,6 +6,8 @@ import io
 import math
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +17,9 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 MAX_PIXELS = 250_000_000
 MAX_ASPECT = 200
 Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, MAX_PIXELS)
+# Once, as `catch_warnings` is not safe in threads. Pillow warns of odd metadata, which viewers pass over.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # By name, since Pillow would also hand PostScript to Ghostscript.
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF"]
 IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|tiff?|bmp|gif|p[pg]m|avif|hei[cf])$", re.IGNORECASE)
@@ -87,7 +92,7 @@ def decode_stored(content: bytes) -> Image.Image:
 
 def for_shard(content: bytes | NDArray[np.uint8], shorter_side: int, box: Box | None = None) -> StoredImage:
     """Keeps the bytes of a small, plain image; shrinks a larger one; makes any other plain."""
-    try:
+    with _as_unreadable(content):
         if isinstance(content, np.ndarray):
             return _stored(Image.fromarray(content).convert("RGB"), shorter_side)
         file = _open(content)
@@ -108,8 +113,22 @@ def for_shard(content: bytes | NDArray[np.uint8], shorter_side: int, box: Box | 
         if is_small and _is_plain(file):
             return _described(content, STORED_EXTENSIONS[str(file.format)], file.convert("RGB"))
         return _stored(as_viewed(file), shorter_side)
+
+
+def read_photo(content: bytes, shorter_side: int) -> Image.Image:
+    """As a viewer shows it. A large JPEG is decoded smaller, down to `shorter_side`."""
+    with _as_unreadable(content):
+        file = _open(content)
+        file.draft(None, (shorter_side, shorter_side))
+        return as_viewed(file)
+
+
+@contextmanager
+def _as_unreadable(content: bytes | NDArray[np.uint8]) -> Iterator[None]:
+    try:
+        yield
     except Image.UnidentifiedImageError:
-        raise UnreadableImage("not an image in a supported format" if content else "an empty file") from None
+        raise UnreadableImage("not an image in a supported format" if len(content) else "an empty file") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"past the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Damaged files raise nearly any type from inside the decoders.
@@ -125,8 +144,7 @@ def _open(content: bytes) -> Image.Image:
             raise ValueError("HEIC needs the `heic` extra: pip install pillow-heif") from None
         pillow_heif.register_heif_opener()
         formats = ["HEIF"]
-    with warnings.catch_warnings(action="ignore"):
-        file = Image.open(io.BytesIO(content), formats=formats)
+    file = Image.open(io.BytesIO(content), formats=formats)
     if file.width * file.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if max(file.size) > MAX_ASPECT * min(file.size):

@@ -24,11 +24,11 @@ def samples(classes: Mapping[str, int] = CLASSES, images_per_class: int = 60) ->
         label = Label(f"glyph-{number:03d}", split)
         glyph = uniform(0, "glyph", number, STROKES * 6).reshape(STROKES, 3, 2) - 0.5
         for copy in range(images_per_class):
-            image = _draw(glyph, number * images_per_class + copy)
+            image = draw(glyph, number * images_per_class + copy)
             yield Sample(f"{label.name}/{copy}", label, np.asarray(image))
 
 
-def _draw(glyph: NDArray[np.float64], index: int) -> Image.Image:
+def draw(glyph: NDArray[np.float64], index: int) -> Image.Image:
     """glyph: [strokes, 3 control points, 2], within a unit square around the origin."""
 
     def draws(stream: str, *shape: int) -> NDArray[np.float64]:

@@ -1,89 +1,65 @@
-"""From images to features, with a run's frozen networks."""
+"""The features of a split's images: as they are tested, averaged over crops, or of augmented copies."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from fsldist.common.hardware import autocast, default_device, uses_bf16
-from fsldist.data.augment import Pixels
-from fsldist.data.cache import decoded, evaluation_transform
+from fsldist.data.augment import Augmentation
+from fsldist.data.cache import decoded, evaluation_transform, training_transform
 from fsldist.data.manifest import Split
-from fsldist.heads.base import unit
-from fsldist.models.architecture import Architecture
-from fsldist.models.backbone import Backbone, channels_last, descriptors
-from fsldist.models.conv_norm import fold_batch_norm
-from fsldist.runs.checkpoints import Checkpoint
-from fsldist.runs.run import Record
+from fsldist.data.sampling import Rows
+from fsldist.evaluation.embedder import Embedder, images_per_batch
+from fsldist.evaluation.model import Model
+
+COPY_JITTER = 0.4
+LEAST_CROP_AREA = 0.5
 
 
 @dataclass(frozen=True)
-class Model:
-    """Frozen networks as plain data, which can be sent to an actor."""
-
-    networks: dict[str, Architecture]
-    weights: dict[str, dict[str, NDArray[np.generic]]]
-    size: int
-    step: int
-
-    @classmethod
-    def of(cls, record: Record, checkpoint: Checkpoint, names: list[str] | None = None) -> "Model":
-        networks = {name: Architecture(**record.networks[name]) for name in names or record.networks}
-        weights = {name: {k: t.numpy() for k, t in checkpoint.backbone(name).items()} for name in networks}
-        return cls(networks, weights, record.size, checkpoint.step)
-
-    def feature_shape(self, local: bool) -> tuple[int, int]:
-        """(positions, channels) of one image's features."""
-        architectures = list(self.networks.values())
-        return architectures[0].positions(self.size) if local else 1, sum(a.channels for a in architectures)
-
-
-class Embedder(nn.Module):
-    """uint8 images [images, size, size, 3] to features [images, positions, channels], in fp32.
-
-    With `local` the positions are the feature map's; without, there is one: their mean.
-    """
-
-    def __init__(self, model: Model, local: bool) -> None:
-        super().__init__()
-        self.local = local
-        self.pixels = Pixels(model.size)
-        self.backbones = nn.ModuleList()
-        for name, architecture in model.networks.items():
-            backbone = Backbone(architecture)
-            backbone.load_state_dict({key: torch.tensor(array) for key, array in model.weights[name].items()})
-            self.backbones.append(backbone)
-        fold_batch_norm(self.eval())
-
-    def forward(self, images: Tensor) -> Tensor:
-        inputs = self.pixels(images)
-        features = [descriptors(backbone(inputs)).float() for backbone in self.backbones]
-        if not self.local:
-            features = [feature.mean(dim=1, keepdim=True) for feature in features]
-        # Each network has unit length before they are joined, so that both count alike.
-        return features[0] if len(features) == 1 else torch.cat([unit(feature) for feature in features], dim=2)
-
-
-def images_per_batch(size: int) -> int:
-    """On the CPU, few enough that the activations stay in cache."""
-    return max(1, (1 << 22 if torch.cuda.is_available() else 1 << 16) // size**2)
+class Embedding:
+    model: Model
+    split: Split
+    local: bool
+    crops: int = 1
+    """Views that are averaged: the tested one, its mirror image, and then random crops."""
+    copy: int = 0
+    """From 1 on, the number of an augmented copy, which takes the place of those views."""
+    every: int = 1
+    """Rows count only each n-th image of the split, and only those are decoded."""
 
 
 @torch.inference_mode()
-def embed(job: tuple[Model, Split, bool], rows: NDArray[np.int64]) -> NDArray[np.float32]:
-    """The features of the given images of a split: [rows, positions, channels]."""
-    model, split, local = job
-    device = default_device()
-    embedder = Embedder(model, local)
-    channels_last(embedder, device)
-    images = decoded(split, evaluation_transform(model.size))
-    features = torch.empty(len(rows), *model.feature_shape(local), device=device)
-    batch = images_per_batch(model.size)
+def embed(job: Embedding, rows: Rows) -> NDArray[np.float32]:
+    """[rows, positions, channels]. An image's crops depend on its number alone."""
+    size, device = job.model.size, default_device()
+    embedder = Embedder(job.model, job.local).tuned_for(device)
+    tested = decoded(job.split, evaluation_transform(size), job.every)
+    crop_from = training_transform(job.split, size)
+    if job.copy:
+        augmentations = [Augmentation(crop_from, COPY_JITTER, LEAST_CROP_AREA, job.copy)]
+    else:
+        augmentations = [Augmentation(crop_from, 0, LEAST_CROP_AREA, 2**32 + view) for view in range(2, job.crops)]
+    whole = decoded(job.split, crop_from, job.every) if augmentations else tested
+
+    def views(batch: Rows) -> list[Tensor]:
+        found = []
+        if not job.copy:
+            pixels = torch.from_numpy(tested[batch]).to(device)
+            found = [embedder(pixels)] + ([embedder(pixels.flip(2))] if job.crops > 1 else [])
+        for augmentation in augmentations:
+            crops = augmentation.of_images(batch * job.every, job.split.shapes[batch * job.every])
+            found.append(embedder(torch.from_numpy(whole[batch]).to(device), torch.from_numpy(crops).to(device)))
+        return found
+
+    features = torch.empty(len(rows), *job.model.feature_shape(job.local), device=device)
+    count = images_per_batch(size)
     # fp32 on the CPU, so that a stored run scores the same on every processor.
     with autocast(device, device.type == "cuda" and uses_bf16(device, "auto")):
-        for start in range(0, len(rows), batch):
-            pixels = torch.from_numpy(images[rows[start : start + batch]])
-            features[start : start + batch] = embedder(pixels.to(device))
+        for start in range(0, len(rows), count):
+            first, *others = views(rows[start : start + count])
+            features[start : start + count] = sum(others, first) / (1 + len(others)) if others else first
     return features.cpu().numpy()

@@ -18,6 +18,22 @@ def mean_and_ci95(values: ArrayLike) -> tuple[float, float | None]:
     return float(sample.mean()), float(stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / len(sample) ** 0.5)
 
 
+def welch_ci95(first: ArrayLike, second: ArrayLike) -> float | None:
+    """Half the width of Welch's 95% interval for the difference of two means. Each needs two values."""
+    samples = [np.asarray(values, np.float64) for values in (first, second)]
+    if min(map(len, samples)) < 2:
+        return None
+    errors, counts = np.array([(sample.var(ddof=1) / len(sample), len(sample)) for sample in samples]).T
+    if not errors.any():
+        return 0.0
+    freedom = errors.sum() ** 2 / (errors**2 / (counts - 1)).sum()
+    return float(stdtrit(freedom, 0.975) * errors.sum() ** 0.5)
+
+
+def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
+    return f"{mean:{sign}.2f}" + ("" if ci95 is None else f" ± {ci95:.2f}")
+
+
 def summary(result: Result) -> dict[str, Any]:
     """A row of `evaluate --json`."""
     accuracy, ci95 = mean_and_ci95(100 * result.accuracies)

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from fsldist.evaluation.embedding import Model
+from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
-from fsldist.evaluation.scoring import Trial, evaluate
+from fsldist.evaluation.scoring import evaluate
+from fsldist.evaluation.trial import Trial
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.results import VALIDATION, Result, save_result
 from fsldist.runs.run import Run

@@ -1,11 +1,15 @@
 """What every head takes and returns."""
 
+from numbers import Real
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
+
+State = dict[str, Tensor]
+"""What a head keeps of its support sets."""
 
 
 def length(vectors: Tensor) -> Tensor:
@@ -17,6 +21,27 @@ def length(vectors: Tensor) -> Tensor:
 def unit(vectors: Tensor) -> Tensor:
     """Unit length along the last axis. A zero vector stays zero, with a finite gradient."""
     return vectors * length(vectors).reciprocal()
+
+
+def pooled(images: Tensor) -> Tensor:
+    """[episodes, images, positions, channels] to their mean over positions."""
+    return images[:, :, 0] if images.shape[2] == 1 else images.mean(dim=2)
+
+
+def class_means(features: Tensor, members: Tensor) -> Tensor:
+    """[episodes, ways, channels]. members: [episodes, images, ways], true or a factor where an image is of a class."""
+    return (members.to(features.dtype) / members.count_nonzero(dim=1)[:, None]).mT @ features
+
+
+def products(query: Tensor, classes: Tensor) -> Tensor:
+    """[episodes, queries, ways]. In this order, the short side of the product is its rows, which is faster."""
+    return (classes @ query.mT).mT
+
+
+def positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not (isinstance(value, Real) and value > 0):
+            raise UserError(f"{name} must be positive, not {value!r}.")
 
 
 class Selection(NamedTuple):
@@ -34,8 +59,20 @@ class Verdict(NamedTuple):
 
 
 class Head(nn.Module):
+    """A head implements `classify` and, to work on the support set once for all queries, `condition`."""
+
     transductive = False
     """Whether a query's logits depend on the other queries of its episode."""
+    uses_descriptors = False
+    """Whether it is given feature maps. Otherwise it is given pooled features, which have one position."""
+    centred = False
+    """Whether the commands always subtract the mean training feature first."""
+    trainable = True
+    """Whether a backbone can be trained through it."""
+    capturable = True
+    """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
+    cpu_batch_bytes = 1 << 26
+    """How many episodes it is given at once on a CPU, by their size. A head of few passes wants them in cache."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Tensor:
         """Logits [episodes, queries, ways], in fp32 or better.
@@ -71,5 +108,15 @@ class Head(nn.Module):
             raise UserError(f"Labels must be 0 to {members.shape[2] - 1}, each with a support image in every episode.")
 
     def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        """What a head implements. members: [episodes, support images, ways], true where an image is of a class."""
+        return Verdict(self.classify(self.condition(support, members), query))
+
+    def condition(self, support: Tensor, members: Tensor) -> State:
+        """members: [episodes, support images, ways], true where an image is of a class."""
+        return {"support": support, "members": members}
+
+    def classify(self, state: State, query: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def portable(self, state: State) -> State:
+        """One episode's state, in the form with which `classify` can be exported to ONNX."""
+        return state

@@ -4,10 +4,15 @@ import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, Verdict, length, unit
+from fsldist.heads.base import Head, State, length, positive, unit
 from fsldist.heads.nearest.operation import Bank, nearest_sums, sort_by_class
+from fsldist.heads.nearest.portable import padded, padded_sums
 
 TILE_ELEMENTS = 1 << 25
+
+
+def _everything(images: Tensor) -> Tensor:
+    return torch.ones(images.shape[:3], dtype=torch.bool, device=images.device)
 
 
 class DN4(Head):
@@ -18,11 +23,11 @@ class DN4(Head):
     `tile` is how many images are worked on at once. It bounds memory and does not change the result.
     """
 
+    uses_descriptors = True
+
     def __init__(self, k: int = 3, temperature: float | None = None, tile: int | None = None) -> None:
         super().__init__()
-        for name, value in (("k", k), ("temperature", temperature), ("tile", tile)):
-            if value is not None and not value > 0:
-                raise UserError(f"{name} must be positive, not {value}.")
+        positive(k=k, temperature=temperature, tile=tile)
         self.k, self.temperature, self.tile = k, temperature, tile
 
     def check(self, members: Tensor, positions: int) -> None:
@@ -34,29 +39,42 @@ class DN4(Head):
                 f"fewer than k = {self.k}."
             )
 
-    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        everything = (torch.ones(x.shape[:3], dtype=torch.bool, device=x.device) for x in (support, query))
-        return Verdict(self.score(support, members, query, *everything))
+    def condition(self, support: Tensor, members: Tensor) -> State:
+        return self.bank(support, members, _everything(support))
 
-    def score(
-        self, support: Tensor, members: Tensor, query: Tensor, support_kept: Tensor, query_kept: Tensor
-    ) -> Tensor:
-        """The logits from the kept descriptors alone. The masks are [episodes, images, positions]."""
+    def classify(self, state: State, query: Tensor) -> Tensor:
+        return self.score(state, query, _everything(query))
+
+    def portable(self, state: State) -> State:
+        descriptors, padding = padded(Bank(state["descriptors"], state["bounds"]))
+        return state | {"descriptors": descriptors, "padding": padding}
+
+    def bank(self, support: Tensor, members: Tensor, kept: Tensor) -> State:
+        """kept: [episodes, images, positions], the descriptors that take part."""
         ways = members.shape[2]
-        classes = torch.where(support_kept, members.byte().argmax(dim=2, keepdim=True), ways)
-        bank = sort_by_class(unit(support).flatten(1, 2), classes.flatten(1), ways)
-        tile = self.images_per_tile(query, ways)
-        tiles = zip(query.split(tile, dim=1), query_kept.split(tile, dim=1), strict=True)
-        scores = torch.cat([self._sum_cosines(images, kept, bank) for images, kept in tiles], dim=1)
+        classes = torch.where(kept, members.byte().argmax(dim=2, keepdim=True), ways)
+        return sort_by_class(unit(support).flatten(1, 2), classes.flatten(1), ways)._asdict()
+
+    def score(self, state: State, query: Tensor, kept: Tensor) -> Tensor:
+        ways = state["bounds"].shape[1] - 1
+        tiles = self.tiles(ways, query, kept)
+        scores = torch.cat([self._sum_cosines(state, images, of_tile) for images, of_tile in tiles], dim=1)
         if self.temperature is None:
             return scores
-        return scores / query_kept.sum(dim=2, keepdim=True) / (self.k * self.temperature)
+        return scores / kept.sum(dim=2, keepdim=True) / (self.k * self.temperature)
 
-    def _sum_cosines(self, images: Tensor, kept: Tensor, bank: Bank) -> Tensor:
+    def _sum_cosines(self, state: State, images: Tensor, kept: Tensor) -> Tensor:
+        rows = images.flatten(1, 2), kept.flatten(1)
+        if "padding" in state:
+            sums = padded_sums(*rows, state["descriptors"], state["padding"], self.k)
+        else:
+            sums = nearest_sums(*rows, Bank(state["descriptors"], state["bounds"]), self.k)
         # A query's length does not change which are nearest, so its few sums are scaled and not its many channels.
-        sums = nearest_sums(images.flatten(1, 2), kept.flatten(1), bank, self.k)
-        return (sums.unflatten(1, kept.shape[1:]) / length(images)).sum(dim=2)
+        return (sums.unflatten(1, (-1, kept.shape[2])) / length(images)).sum(dim=2)
 
-    def images_per_tile(self, images: Tensor, ways: int) -> int:
+    def tiles(self, ways: int, images: Tensor, *alongside: Tensor) -> list[tuple[Tensor, ...]]:
+        if torch.compiler.is_exporting():  # The number of images must stay open.
+            return [(images, *alongside)]
         episodes, _, positions, channels = images.shape
-        return self.tile or max(1, TILE_ELEMENTS // (episodes * positions * max(ways, channels)))
+        size = self.tile or max(1, TILE_ELEMENTS // (episodes * positions * max(ways, channels)))
+        return list(zip(*(tensor.split(size, dim=1) for tensor in (images, *alongside)), strict=True))

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, Verdict, length, unit
+from fsldist.heads.base import Head, State, length, pooled, positive, products, unit
 
 TOLERANCE = 1e-7
 MAX_NEWTON_STEPS = 100
@@ -16,19 +15,24 @@ class LogisticRegression(Head):
     Features are averaged over positions and, with `normalize`, scaled to unit length.
     """
 
+    trainable = False
+
     def __init__(self, C: float = 1.0, normalize: bool = True) -> None:
         super().__init__()
-        if not C > 0:
-            raise UserError(f"C must be positive, not {C}.")
+        positive(C=C)
         self.C, self.normalize = C, normalize
 
-    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        support, query = (x[:, :, 0] if x.shape[2] == 1 else x.mean(dim=2) for x in (support, query))
+    def condition(self, support: Tensor, members: Tensor) -> State:
+        support = pooled(support)
         weights, intercept = self.fit(unit(support) if self.normalize else support, members)
-        scores = (weights @ query.mT).mT
+        return {"weights": weights, "intercept": intercept}
+
+    def classify(self, state: State, query: Tensor) -> Tensor:
+        query = pooled(query)
+        scores = products(query, state["weights"])
         if self.normalize:  # Scaling the few scores spares a pass over the many channels.
             scores = scores / length(query)
-        return Verdict(scores + intercept)
+        return scores + state["intercept"]
 
     @torch.no_grad()
     def fit(self, features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fsldist.heads.base import Selection, Verdict, length, unit
+from fsldist.heads.base import Selection, State, Verdict, length, unit
 from fsldist.heads.dn4 import DN4
 
 
@@ -19,7 +19,7 @@ def descriptor_weights(descriptors: Tensor, directions: Tensor) -> Tensor:
     descriptors: [episodes, images, positions, channels]; directions: [episodes, ways, channels], of unit length.
     Returns [episodes, images, positions].
     """
-    products = (directions @ descriptors.flatten(1, 2).mT).unflatten(2, descriptors.shape[1:3])
+    products = (directions @ descriptors.flatten(1, 2).mT).unflatten(2, (-1, descriptors.shape[2]))
     # Over positions: a softmax over ways would average to a constant.
     return (products / length(descriptors)[:, None, :, :, 0]).softmax(dim=3).mean(dim=1)
 
@@ -53,20 +53,24 @@ class WATF(DN4):
         super().__init__(k, temperature, tile)
         self.transductive = transductive
 
+    def condition(self, support: Tensor, members: Tensor) -> State:
+        plain = support.detach()
+        weights = self._weights(plain, prototypes(plain, members))
+        kept = above_threshold(weights, pooled=True) | among_heaviest_of_class(weights, members, self.k)
+        filtered = {"weights": weights, "kept": kept, "directions": prototypes(plain, members, kept)}
+        return self.bank(support, members, kept) | filtered
+
+    def classify(self, state: State, query: Tensor) -> Tensor:
+        return self._verdict(state, query).logits
+
     def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        selection = self.select(support.detach(), members, query.detach())
-        return Verdict(self.score(support, members, query, selection.support_kept, selection.query_kept), selection)
+        return self._verdict(self.condition(support, members), query)
 
-    def select(self, support: Tensor, members: Tensor, query: Tensor) -> Selection:
-        support_weights = self._weights(support, prototypes(support, members))
-        support_kept = above_threshold(support_weights, pooled=True)
-        support_kept = support_kept | among_heaviest_of_class(support_weights, members, self.k)
-
-        query_weights = self._weights(query, prototypes(support, members, support_kept))
-        query_kept = above_threshold(query_weights, pooled=self.transductive)
-        query_kept = query_kept | (query_weights >= query_weights.amax(dim=2, keepdim=True))
-        return Selection(support_weights, support_kept, query_weights, query_kept)
+    def _verdict(self, state: State, query: Tensor) -> Verdict:
+        weights = self._weights(query.detach(), state["directions"])
+        kept = above_threshold(weights, pooled=self.transductive) | (weights >= weights.amax(dim=2, keepdim=True))
+        return Verdict(self.score(state, query, kept), Selection(state["weights"], state["kept"], weights, kept))
 
     def _weights(self, images: Tensor, directions: Tensor) -> Tensor:
-        tiles = images.split(self.images_per_tile(images, directions.shape[1]), dim=1)
-        return torch.cat([descriptor_weights(tile, directions) for tile in tiles], dim=1)
+        tiles = self.tiles(directions.shape[1], images)
+        return torch.cat([descriptor_weights(tile, directions) for (tile,) in tiles], dim=1)

@@ -1,14 +1,27 @@
 """The description from which a backbone is rebuilt. It needs no torch, so that mistakes are found at once."""
 
-from dataclasses import dataclass
-from typing import Literal
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
 
-BackboneName = Literal["resnet12", "conv4"]
+from fsldist.common.errors import unknown
+from fsldist.common.plugins import Plugin, own_plugins
+
+SHIPPED_BACKBONES = ["resnet12", "conv4"]
+TIMM = "timm:"
+
+
+def own_backbone(name: str) -> Plugin:
+    own = own_plugins("fsldist_backbones", SHIPPED_BACKBONES)
+    if name not in own:
+        raise unknown("backbone", name, [*SHIPPED_BACKBONES, *own, f"{TIMM}NAME"])
+    return own[name]
 
 
 @dataclass(frozen=True)
 class Architecture:
-    backbone: BackboneName
+    backbone: str
+    """A shipped one, `timm:NAME`, or the name of a user's file."""
     width: float = 1.0
     pooled_blocks: int = 3
     """How many of the four blocks, from the first on, end in a 2×2 max-pool."""
@@ -17,16 +30,18 @@ class Architecture:
     dropout: float = 0.0
     dropblock: float = 0.0
     dropblock_size: int = 5
+    pretrained: dict[str, Any] | None = None
+    """What rebuilds a timm model."""
 
     @property
     def block_channels(self) -> list[int]:
         full = (64, 160, 320, 640) if self.backbone == "resnet12" else (64, 64, 64, 64)
         return [max(2, round(channels * self.width)) for channels in full]
 
-    @property
-    def channels(self) -> int:
-        return self.block_channels[-1]
+    def shape(self, size: int, local: bool = True) -> tuple[int, int]:
+        """(positions, channels) of the features of an image of `size` pixels."""
+        if self.backbone in SHIPPED_BACKBONES:
+            return (size >> self.pooled_blocks) ** 2 if local else 1, self.block_channels[-1]
+        from fsldist.models.building import measured_shape
 
-    def positions(self, size: int) -> int:
-        """How many descriptors an image of `size` pixels gives."""
-        return (size >> self.pooled_blocks) ** 2
+        return measured_shape(json.dumps(asdict(self)), size, local)

@@ -68,3 +68,14 @@ def open_board(folder: Location, resumed_at: int | None = None) -> Iterator[Boar
         finally:
             board.flush(final=True)
             board.writer.close()
+
+
+def read_scalars(folder: Location) -> dict[str, list[tuple[int, float]]]:
+    """(step, value) by tag, without the steps that a resume did again."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in folder.names():
+            Path(scratch, name).write_bytes((folder / name).read())
+        events = EventAccumulator(scratch, {"scalars": 0}).Reload()
+    return {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}

@@ -23,6 +23,8 @@ class Checkpoint:
     weights: dict[str, Tensor]
     optimizer: dict[str, Tensor] = field(default_factory=dict)
     val_accuracy: float = float("nan")
+    average: dict[str, Tensor] = field(default_factory=dict)
+    """The moving average of the weights so far, where the recipe has one."""
 
     def save(self, file: Location) -> None:
         tensors = {
@@ -30,6 +32,7 @@ class Checkpoint:
             "val_accuracy": torch.tensor(self.val_accuracy, dtype=torch.float64),
             **{f"weights/{name}": tensor for name, tensor in self.weights.items()},
             **{f"optimizer/{name}": tensor for name, tensor in self.optimizer.items()},
+            **{f"average/{name}": tensor for name, tensor in self.average.items()},
         }
         file.write(safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
 
@@ -40,7 +43,7 @@ class Checkpoint:
             step, accuracy = int(tensors["step"]), float(tensors["val_accuracy"])
         except (SafetensorError, KeyError) as error:
             raise UserError(f"The checkpoint {file} is damaged: {error}") from None
-        return cls(step, under("weights/", tensors), under("optimizer/", tensors), accuracy)
+        return cls(step, under("weights/", tensors), under("optimizer/", tensors), accuracy, under("average/", tensors))
 
     def backbone(self, network: str) -> dict[str, Tensor]:
         return under(f"backbones.{network}.", self.weights)
@@ -48,3 +51,9 @@ class Checkpoint:
 
 def steps_done(run: Run) -> int:
     return Checkpoint.load(run.latest).step if run.latest.exists() else 0
+
+
+def is_finished(run: Run) -> bool:
+    """Whether it is trained to its end, and every checkpoint is scored."""
+    record = run.record_if_started()
+    return record is not None and steps_done(run) >= record.recipe["steps"] and not run.pending_steps()

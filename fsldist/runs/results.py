@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fsldist.common.errors import UserError
 from fsldist.common.hashing import fingerprint
+from fsldist.common.storage import Location
 from fsldist.runs.run import Run
 
 VALIDATION = "validation"
@@ -33,10 +35,13 @@ class Conditions:
     networks: list[str]
     step: int
     settings: dict[str, Any]
+    pretrained: bool = False
+    """Whether the backbone was trained elsewhere, and so may have seen these classes."""
 
     def file_name(self, kind: str | None = None) -> str:
         readable = f"{kind or self.split}-step{self.step}-{self.head}-{self.ways}way-{self.shots}shot"
-        return f"{readable}-{fingerprint(asdict(self))[:8]}.parquet"
+        named = {key: value for key, value in asdict(self).items() if key != "pretrained"}  # The run decides that.
+        return f"{readable}-{fingerprint(named)[:8]}.parquet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +49,34 @@ class Result:
     conditions: Conditions
     accuracies: NDArray[np.float64]
     """[episodes]: the share of each episode's queries that were right."""
+    losses: NDArray[np.float64] | None = None
+    """[episodes]: the mean cross-entropy of those queries. Older results have none."""
 
 
 def save_result(run: Run, result: Result, kind: str | None = None) -> None:
     columns = {"episode": np.arange(len(result.accuracies)), "accuracy": result.accuracies}
+    if result.losses is not None:
+        columns["loss"] = result.losses
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={"fsldist": json.dumps(asdict(result.conditions))}), buffer)
     (run.results / result.conditions.file_name(kind)).write(buffer.getvalue().to_pybytes())
 
 
+def _load(file: Location) -> Result:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(file.read())).read()
+        conditions = Conditions(**json.loads(table.schema.metadata[b"fsldist"]))
+    except (pa.ArrowException, KeyError, TypeError) as error:
+        raise UserError(f"The result {file} is damaged. Delete it to have it scored again: {error}") from None
+    return Result(conditions, *(table[name].to_numpy() for name in ("accuracy", "loss") if name in table.column_names))
+
+
+def stored_result(run: Run, conditions: Conditions) -> Result | None:
+    file = run.results / conditions.file_name()
+    return _load(file) if file.exists() else None
+
+
 def load_results(run: Run, kind: str) -> list[Result]:
     """Those of a split, or VALIDATION, in the order of their steps."""
-    results = []
-    for name in run.results.names():
-        if name.startswith(f"{kind}-") and name.endswith(".parquet"):
-            table = pq.ParquetFile(pa.BufferReader((run.results / name).read())).read()
-            conditions = Conditions(**json.loads(table.schema.metadata[b"fsldist"]))
-            results.append(Result(conditions, table["accuracy"].to_numpy()))
-    return sorted(results, key=lambda result: result.conditions.step)
+    names = [name for name in run.results.names() if name.startswith(f"{kind}-") and name.endswith(".parquet")]
+    return sorted((_load(run.results / name) for name in names), key=lambda result: result.conditions.step)

@@ -31,6 +31,8 @@ class Record:
     versions: dict[str, str]
     init: dict[str, str] | None = None
     """The run and network that this one started from, and a hash of those weights."""
+    own_code: str | None = None
+    """A hash of the user's head and backbone files that it trains."""
 
 
 @dataclass(frozen=True)

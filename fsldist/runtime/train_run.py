@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from fsldist.common.messages import say
 from fsldist.common.storage import exclusive
-from fsldist.evaluation.embedding import Model
+from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
-from fsldist.evaluation.scoring import Trial, evaluate
 from fsldist.evaluation.validation import validate
-from fsldist.runs.checkpoints import Checkpoint, steps_done
-from fsldist.runs.results import Result, load_results, save_result
+from fsldist.runs.checkpoints import Checkpoint, is_finished, steps_done
+from fsldist.runs.results import Result, stored_result
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.evaluate_run import results_of
 from fsldist.runtime.launch import launch_training
 from fsldist.runtime.nodes import ready_node
 from fsldist.runtime.resources import Plan, Request, Share, plan_training
@@ -29,9 +29,9 @@ def train_run(
         record = experiment.record_in(run)
         done = steps_done(run)
         say(f"Run: {run.root}")
-        if record and done == stored_recipe(record).steps and not run.pending_steps():
+        if is_finished(run):
             say("Its training is finished.")
-            return _test(experiment, run, Pool())
+            return _test(experiment, run, cluster, Pool())
 
         groups_per_step = (stored_recipe(record) if record else experiment.recipe).groups_per_step
         if request.workers == 0 and not request.actors:
@@ -50,7 +50,7 @@ def train_run(
         pool = cluster.pool(plan.actors)
         job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
         train_and_validate(experiment, job, cluster, plan.workers, pool)
-        return _test(experiment, run, pool)
+        return _test(experiment, run, cluster, pool)
 
 
 def train_and_validate(
@@ -67,28 +67,20 @@ def train_and_validate(
 
     def score(step: int) -> Result:
         assert val
-        return validate(job.run, step, Trial(recipe.head_choice, val), recipe.val_episodes, pool)
+        return validate(job.run, step, experiment.trial(val), recipe.val_episodes, pool)
 
     with monitoring(job.run, recipe.steps, score, pool.is_remote and not on_result, on_result) as emit:
         launch_training(job, cluster, workers, emit)
 
 
-def _test(experiment: Experiment, run: Run, pool: Pool) -> list[Result]:
+def _test(experiment: Experiment, run: Run, cluster: Cluster, pool: Pool) -> list[Result]:
     """Scores the chosen checkpoint on test, unless that was done before."""
-    recipe = experiment.recipe
-    trials = [Trial(recipe.head_choice, sampler) for sampler in experiment.test_samplers()]
+    trials, episodes = list(map(experiment.trial, experiment.test_samplers())), experiment.recipe.test_episodes
     if not trials:
         return []
-    model = Model.of(run.record(), Checkpoint.load(run.chosen()))
-    stored = {result.conditions.file_name(): result for result in load_results(run, "test")}
-    names = [trial.conditions(model, recipe.test_episodes).file_name() for trial in trials]
-    if set(names) <= set(stored):
-        return [stored[name] for name in names]
-    split = trials[0].sampler.split
-    if not any((split.root / shard.path).exists() for shard in split.shards):
+    model, split = Model.of(run.record(), Checkpoint.load(run.chosen())), trials[0].sampler.split
+    is_tested = all(stored_result(run, trial.conditions(model, episodes)) for trial in trials)
+    if not (is_tested or any((split.root / shard.path).exists() for shard in split.shards)):
         say(f"The test shards are not in {split.root}, so the run is not tested.")
         return []
-    results = evaluate(model, trials, recipe.test_episodes, pool)
-    for result in results:
-        save_result(run, result)
-    return results
+    return results_of(run, model, trials, episodes, cluster, pool, reuse=True)

@@ -1,4 +1,4 @@
-"""One trial of a search, as Ray Tune drives it."""
+"""One trial of a search, or run of a study, as Ray Tune drives it."""
 
 import contextlib
 import queue
@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ray import tune
 
@@ -14,21 +14,27 @@ from fsldist.common.errors import UserError
 from fsldist.common.storage import exclusive
 from fsldist.evaluation.pool import Pool
 from fsldist.runs.results import VALIDATION, Result, load_results
+from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.resources import Share
 from fsldist.runtime.train_run import train_and_validate
-from fsldist.search.search import Entry, Search
+from fsldist.search.search import Entry
+from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job
 from fsldist.training.recipes import stored_recipe
 
 Report = dict[str, Any]
 
 
+class Trials(Protocol):
+    def trial(self, entry: Entry) -> tuple[Run, Experiment]: ...
+
+
 @dataclass(frozen=True)
 class Setup:
     """What all trials share."""
 
-    search: Search
+    trials: Trials
     workers: Share
     pool: Pool
     scratch: Path | None
@@ -36,7 +42,7 @@ class Setup:
     eager: bool
 
     def train(self, entry: Entry, report: Callable[[Report], None]) -> None:
-        run = self.search.run(entry.number)
+        run, experiment = self.trials.trial(entry)
 
         def on_result(result: Result) -> None:
             rungs = sorted(stored_recipe(run.record()).validation_steps())
@@ -47,7 +53,6 @@ class Setup:
         for result in load_results(run, VALIDATION):
             on_result(result)
         if not entry.ended:
-            experiment = self.search.experiment(entry.values)
             with exclusive(run.root, wait=True), Cluster(self.scratch) as cluster:
                 experiment.start(run, self.workers.count)
                 job = Job(run, experiment.data.split("train"), self.checkpoint_seconds, self.eager)

@@ -1,4 +1,4 @@
-"""A search under Ray Tune. Each trial drives a Ray Train run, and all share one evaluation pool."""
+"""Searches and grids under Ray Tune. Each trial drives a Ray Train run, and all share one evaluation pool."""
 
 import contextlib
 import json
@@ -12,9 +12,11 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from fsldist.common.errors import UserError
+from fsldist.common.errors import UserError, listing
 from fsldist.common.messages import say
+from fsldist.common.storage import Location
 from fsldist.runs.board import open_board
+from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.resources import Plan
 from fsldist.runtime.trial import Setup, TrialDriver
@@ -85,18 +87,48 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
         stop_last_trials=False,
     )
     shared = Setup(search, plan.workers, cluster.pool(plan.actors), cluster.scratch, checkpoint_seconds, eager)
+    choices = {"search_alg": _Proposer(search), "num_samples": search.space.count()}
+    _fit(shared, plan.runs, search.root / "ray", scheduler=asha if search.space.asha else None, **choices)
+
+
+class _Lister(Searcher):
+    def __init__(self, runs: list[Run]) -> None:
+        super().__init__()
+        self.runs, self.given = runs, dict[str, Run]()
+        self.failures: list[str] = []
+
+    def suggest(self, trial_id: str) -> dict[str, Entry]:
+        number = len(self.given)
+        self.given[trial_id] = self.runs[number]
+        say(f"Run {number + 1} of {len(self.runs)} starts: {self.runs[number].root}")
+        return {"entry": Entry(number, {})}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if failure := (result or {}).get("failure"):
+            self.failures.append(f"{self.given[trial_id].root}: {failure}")
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+def run_grid(shared: Setup, runs: list[Run], at_once: int) -> None:
+    """Trains each run to its end."""
+    lister = _Lister(runs)
+    _fit(shared, at_once, runs[0].root / "tune", search_alg=lister, num_samples=len(runs))
+    if lister.failures:
+        raise UserError(f"{len(lister.failures)} run(s) failed:{listing(lister.failures)}")
+
+
+def _fit(shared: Setup, at_once: int, scratch: Location, **choices: Any) -> None:
     trial = tune.with_parameters(TrialDriver, shared=shared)
-    scratch = search.root / "ray"
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     tuner = tune.Tuner(
         tune.with_resources(trial, tune.PlacementGroupFactory([TRIAL_DRIVER])),
         tune_config=tune.TuneConfig(
-            search_alg=_Proposer(search),
-            scheduler=asha if search.space.asha else None,
-            num_samples=search.space.count(),
-            max_concurrent_trials=plan.runs,
+            max_concurrent_trials=at_once,
             reuse_actors=True,  # Spares each trial the import of torch.
             trial_dirname_creator=lambda trial: trial.trial_id,
+            **choices,
         ),
         run_config=tune.RunConfig(
             name=uuid.uuid4().hex,

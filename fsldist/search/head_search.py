@@ -1,34 +1,27 @@
 """A search over the head of a finished run, which trains nothing and embeds once."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from fsldist.common.errors import UserError
-from fsldist.common.settings import checked
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.search.space import Values
-from fsldist.training.config import Count, Positive
-
-
-@dataclass(frozen=True)
-class _Searchable:
-    head: Literal["logistic", "watf", "dn4"] | None = None
-    c: Positive | None = None
-    k: Count | None = None
-    inductive: bool | None = None
+from fsldist.training.config import Recipe
 
 
 def head_for(values: Values, own: HeadChoice) -> HeadChoice:
     """The run's own head with these values. Where they name no head, one that they apply to."""
-    given = checked(_Searchable, values, "With --run, the search space")
-    if given.c and given.k and not given.head:
+    if {"c", "k"} <= set(values) and "head" not in values:
         raise UserError("No head has both c and k. Search one of them, or add `head` to the space.")
-    implied = "logistic" if given.c else own.name if own.uses_descriptors else "watf"
-    transductive = own.transductive if given.inductive is None else not given.inductive
-    return replace(own, name=given.head or implied, c=given.c or own.c, k=given.k or own.k, transductive=transductive)
+    wants_nearest = {"k", "inductive"} & set(values) and not own.takes("k")
+    head = own.changed(str(values.get("head", "logistic" if "c" in values else "watf" if wants_nearest else "")))
+    # A grid of several heads has settings that only some of them take.
+    idle = ["head", *(name for name in ("c", "k", "inductive") if not head.takes(name))]
+    return head.changed(**{name: value for name, value in values.items() if name not in idle})
 
 
-def evaluate_options(head: HeadChoice) -> str:
-    """What makes `evaluate` use this head."""
-    options = f"--k {head.k}" if head.uses_descriptors else f"--c {head.c}"
-    return f"--head {head.name} {options}" + " --inductive" * (head.name == "watf" and not head.transductive)
+def recipe_with(recipe: Recipe, head: HeadChoice) -> Recipe | None:
+    """The recipe with this head, if it can have it."""
+    settings: Values = {"head": head.name, "inductive": not head.transductive} | vars(head)
+    changed = replace(recipe, **{name: value for name, value in settings.items() if hasattr(recipe, name)})
+    can_train = head.kind.trainable or not hasattr(recipe, "head")
+    return changed if changed.head_choice == head and can_train else None

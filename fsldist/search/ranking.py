@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable
 
 import tomli_w
-from numpy.typing import ArrayLike
 
 from fsldist.common.errors import UserError, listing
-from fsldist.evaluation.statistics import mean_and_ci95
+from fsldist.common.tables import Table
+from fsldist.evaluation.statistics import mean_and_ci95, with_interval
 from fsldist.search.search import Outcome
 from fsldist.search.space import Values
 from fsldist.training.config import Recipe
@@ -26,15 +26,10 @@ def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:
     return order
 
 
-def _with_interval(values: ArrayLike, sign: str = "") -> str:
-    mean, ci95 = mean_and_ci95(values)
-    return f"{mean:{sign}.2f}" + ("" if ci95 is None else f" ± {ci95:.2f}")
-
-
 def table(order: list[Outcome]) -> str:
     leader = order[0].best
     assert leader
-    rows, level = [("trial", "val accuracy", "against the first", "values", "")], []
+    rows, level = [], []
     for outcome in order:
         entry, best = outcome.entry, outcome.best
         notes = ["transductive"] if best and best.conditions.transductive else []
@@ -43,18 +38,17 @@ def table(order: list[Outcome]) -> str:
             notes.append(f"failed: {entry.error}" if entry.error else "stopped early")
         elif outcome is not order[0]:
             differences = 100 * (best.accuracies - leader.accuracies)  # Paired: the episodes are the same.
-            behind, (mean, ci95) = _with_interval(differences, "+"), mean_and_ci95(differences)
+            mean, ci95 = mean_and_ci95(differences)
+            behind = with_interval(mean, ci95, "+")
             level += [str(entry.number)] if ci95 is None or abs(mean) <= ci95 else []
-        accuracy = _with_interval(100 * best.accuracies) if best else ""
+        accuracy = with_interval(*mean_and_ci95(100 * best.accuracies)) if best else ""
         rows.append((str(entry.number), accuracy, behind, shown(entry.values), ", ".join(notes)))
 
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    conditions = leader.conditions
-    lines = [f"{conditions.data}, {conditions.episodes:,} val episodes, {conditions.ways}-way {conditions.shots}-shot:"]
-    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    if level:
-        lines.append(f"Trial {order[0].entry.number} cannot be told apart from {', '.join(level)} on these episodes.")
-    return "\n".join([*lines, "The 95% intervals cover the episodes, and not the training seed."])
+    conditions, leading = leader.conditions, order[0].entry.number
+    title = f"{conditions.data}, {conditions.episodes:,} val episodes, {conditions.ways}-way {conditions.shots}-shot"
+    notes = [f"Trial {leading} cannot be told apart from {', '.join(level)} on these episodes."] * bool(level)
+    notes.append("The 95% intervals cover the episodes, and not the training seed.")
+    return Table(title, ("trial", "val accuracy", "against the first", "values", ""), rows, notes).terminal()
 
 
 def recipe_file(recipe: Recipe) -> bytes:

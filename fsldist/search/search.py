@@ -81,9 +81,8 @@ class Search:
 
     def experiment(self, values: Values) -> Experiment:
         trial = self.recipe(values)
-        return replace(
-            self.base, recipe=replace(trial, test_episodes=0, validate_untrained=False, steps=self.steps or trial.steps)
-        )
+        trial = replace(trial, test_episodes=0, validate_untrained=False, steps=self.steps or trial.steps)
+        return Experiment.of(trial, self.base.data)
 
     def check(self) -> None:
         if fixed := sorted(FIXED_FIELDS & set(self.space.space)):
@@ -97,6 +96,9 @@ class Search:
 
     def run(self, number: int) -> Run:
         return Run(self.root / "trials" / str(number))
+
+    def trial(self, entry: Entry) -> tuple[Run, Experiment]:
+        return self.run(entry.number), self.experiment(entry.values)
 
     def entries(self) -> dict[int, Entry]:
         files = (self.root / "trials" / name for name in (self.root / "trials").names() if name.endswith(".json"))

@@ -4,15 +4,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, MinLen
 
-from fsldist.common.errors import UserError, unknown
+from fsldist.common.errors import UserError, require
 from fsldist.common.randomness import derived_seed, uniform
-from fsldist.common.settings import checked, read_toml
+from fsldist.common.settings import checked, named_file, read_toml
 from fsldist.common.storage import shipped
 
 MAX_TRIALS = 10_000
@@ -119,14 +117,11 @@ class Space:
 
 
 def load_space(name_or_file: str) -> Space:
-    path = Path(name_or_file)
-    if not path.suffix and not path.is_file():
-        spaces = {file.stem: file for file in shipped("tune").glob("*.toml")}
-        if name_or_file not in spaces:
-            raise unknown("search space", name_or_file, spaces)
-        path = spaces[name_or_file]
+    if (shipped("tune") / "studies" / f"{name_or_file}.toml").exists():
+        raise UserError(f"{name_or_file} is a study, which ends on test. Run `fsldist study {name_or_file}`.")
+    path = named_file("search space", name_or_file, shipped("tune"))
     space = checked(Space, read_toml(path), path)
     space.axes()
-    if space.search == "optuna" and not find_spec("optuna"):
-        raise UserError(f"{path} needs the `tune` extra: pip install optuna")
+    if space.search == "optuna":
+        require("optuna", "tune", str(path))
     return space

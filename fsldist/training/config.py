@@ -4,19 +4,11 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from annotated_types import Ge, Gt, Le, Lt, MinLen
+from annotated_types import Ge, Gt, Le, MinLen
 
+from fsldist.common.bounds import MAX_EPISODES, Count, Counts, Crops, EpisodeCount, Positive, Seed, Share, Ways, Weight
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.models.architecture import Architecture, BackboneName
-
-MAX_EPISODES = 10_000_000
-Count = Annotated[int, Ge(1)]
-EpisodeCount = Annotated[int, Ge(1), Le(MAX_EPISODES)]
-Seed = Annotated[int, Ge(0), Lt(2**64)]
-Ways = Annotated[int, Ge(2)]
-Positive = Annotated[float, Gt(0), Lt(math.inf)]
-Weight = Annotated[float, Ge(0), Lt(math.inf)]
-Share = Annotated[float, Ge(0), Lt(1)]
+from fsldist.models.architecture import SHIPPED_BACKBONES, TIMM, Architecture, own_backbone
 
 SCALED_WARMUP = 0.03
 EPISODIC_NETWORK = "backbone"
@@ -35,7 +27,8 @@ class Recipe:
     groups_per_step: Count | None = None
     """Groups (batches or episodes) averaged in a step. None: the number of workers, and lr scales with it."""
 
-    backbone: BackboneName = "resnet12"
+    backbone: str = "resnet12"
+    """resnet12, conv4, your own or, for metatrain, timm:NAME."""
     width: Annotated[float, Gt(0), Le(8)] = 1.0
     """Multiplies the channels of every block."""
     pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
@@ -50,7 +43,8 @@ class Recipe:
     min_crop_area: Annotated[float, Gt(0), Le(1)] = 0.08
     """Least share of an image in a random resized crop."""
 
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
+    """muon takes the backbones' weight matrices, and leaves the rest to adamw at the same lr."""
     lr: Positive = 0.025
     momentum: Share = 0.9
     """SGD's momentum, or Adam's first beta."""
@@ -61,6 +55,8 @@ class Recipe:
     drop_factor: Positive = 0.1
     warmup: Share = 0.0
     """Share of the run over which the learning rate rises from zero."""
+    averaging: Share = 0.0
+    """Validate and keep a moving average of the weights, over about this share of the run."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of the networks while training; auto is bf16 where the hardware has it. Losses are always fp32."""
 
@@ -107,6 +103,12 @@ class Recipe:
     def without_effect(self) -> dict[str, str]:
         """The fields that other fields make idle, each with the reason."""
         idle = dict.fromkeys(["epochs", "episodes"], "steps sets the length") if self.steps else {}
+        if self.backbone not in SHIPPED_BACKBONES:
+            takes = [] if self.backbone.startswith(TIMM) else own_backbone(self.backbone).arguments()
+            of_ours = ["pooled_blocks", "dropout", "dropblock", *["width"] * ("width" not in takes)]
+            idle |= dict.fromkeys(of_ours, f"the backbone is {self.backbone}")
+        if not self.validations:
+            idle["averaging"] = "only validation keeps the averaged weights"
         if self.schedule != "step":
             idle |= dict.fromkeys(["drops", "drop_factor"], f"the schedule is {self.schedule}")
         return idle
@@ -144,6 +146,8 @@ class PretrainRecipe(Recipe):
     """The networks trained together. A global one has non-local blocks."""
     nonlocal_after: Annotated[tuple[Annotated[int, Ge(1), Le(4)], ...], MinLen(1)] = (3,)
     """The blocks of a global network that a non-local block follows."""
+    rotations: bool = True
+    """Without the four views there is no rotation or instance loss: with one network, plain cross-entropy."""
     projection_size: Count = 128
     lambda_rot: Weight = 1.0
     """Weight of rotation prediction."""
@@ -155,8 +159,16 @@ class PretrainRecipe(Recipe):
     kl_temperature: Positive = 1.0
     c: Positive = 1.0
     """Inverse L2 strength of the logistic regression that is fitted to each val and test episode."""
+    centre: bool = False
+    """Subtract the mean training feature at val and test."""
+    crops: Crops = 1
+    """Views of each val and test image whose features are averaged."""
     val_shots: Count = 1
-    test_shots: Annotated[tuple[Count, ...], MinLen(1)] = (1, 5)
+    test_shots: Counts = (1, 5)
+
+    def without_effect(self) -> dict[str, str]:
+        of_views = ["lambda_rot", "lambda_id", "id_temperature", "projection_size"] * (not self.rotations)
+        return super().without_effect() | dict.fromkeys(of_views, "there are no rotations")
 
     def groups(self, training_images: int) -> int:
         return math.ceil(self.epochs * training_images / self.batch_size)
@@ -171,7 +183,7 @@ class PretrainRecipe(Recipe):
 
     @property
     def head_choice(self) -> HeadChoice:
-        return HeadChoice("logistic", c=self.c)
+        return HeadChoice("logistic", c=self.c, centre=self.centre, crops=self.crops)
 
     @property
     def validation_shots(self) -> int:
@@ -192,7 +204,8 @@ class MetatrainRecipe(Recipe):
     """The length of the run, however many of them make a step."""
     shots: Count = 1
     """Of training, validation and the test alike."""
-    head: Literal["watf", "dn4"] = "watf"
+    head: str = "watf"
+    """watf, dn4, frn, prototypes or your own."""
     k: Count = 3
     """Nearest descriptors that each query descriptor is compared with."""
     temperature: Positive | None = None
@@ -201,7 +214,8 @@ class MetatrainRecipe(Recipe):
     """Give each query its own WATF threshold. The paper pools it over all queries."""
 
     def without_effect(self) -> dict[str, str]:
-        return super().without_effect() | ({"inductive": "DN4 has no threshold"} if self.head == "dn4" else {})
+        untaken = [name for name in ("k", "temperature", "inductive") if not self.head_choice.takes(name)]
+        return super().without_effect() | dict.fromkeys(untaken, f"the head is {self.head}")
 
     def groups(self, training_images: int) -> int:
         return self.episodes

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fsldist.heads.base import Selection
 from fsldist.models.architecture import Architecture
-from fsldist.models.backbone import descriptors
 from fsldist.training.config import MetatrainRecipe
 from fsldist.training.events import HISTOGRAM_BINS, HISTOGRAM_RANGE
 from fsldist.training.objective import Objective
@@ -18,12 +17,13 @@ class EpisodicObjective(Objective):
     def __init__(self, networks: Mapping[str, Architecture], recipe: MetatrainRecipe) -> None:
         super().__init__(networks)
         self.head = recipe.head_choice.build()
+        self.capturable = self.head.capturable
         self.ways, self.support_size = recipe.ways, recipe.ways * recipe.shots
 
     def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        (backbone,) = self.backbones.values()
+        (backbone,) = self.networks.values()
         sizes = [self.support_size, len(labels) - self.support_size]
-        support, query = descriptors(backbone(images, progress))[None].split(sizes, dim=1)
+        support, query = backbone.features(images, self.head.uses_descriptors, progress)[None].split(sizes, dim=1)
         support_labels, query_labels = labels.split(sizes)
         (logits,), selection = self.head.explain(support, support_labels[None], query, self.ways)
         logged = {"train/accuracy": 100 * (logits.argmax(dim=1) == query_labels).float().mean()}

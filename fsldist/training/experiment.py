@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
-from fsldist.common.storage import Location, home
 from fsldist.data.cache import Transform, evaluation_transform, training_transform
 from fsldist.data.manifest import Dataset, Split
 from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
-from fsldist.models.architecture import Architecture
+from fsldist.models.architecture import SHIPPED_BACKBONES, TIMM, Architecture, own_backbone
 from fsldist.runs.run import Record, Run, differences
 from fsldist.training.config import MetatrainRecipe, Recipe, changed_fields
 from fsldist.training.recipes import stored_recipe
 
 if TYPE_CHECKING:
+    from fsldist.evaluation.trial import Trial
     from fsldist.training.initial import Initial
 
 EPISODE_SEED = 0
@@ -29,12 +29,34 @@ class Experiment:
     data: Dataset
     initial: "Initial | None" = None
 
+    @classmethod
+    def of(cls, recipe: Recipe, data: Dataset, initial: "Initial | None" = None) -> "Experiment":
+        """Fetches the backbone, where it is a pretrained one."""
+        if not recipe.backbone.startswith(TIMM) or initial:
+            return cls(recipe, data, initial)
+        if not isinstance(recipe, MetatrainRecipe):
+            raise UserError(f"{recipe.backbone} is pretrained already. Score it with evaluate, or metatrain it.")
+        from fsldist.training.initial import pretrained_initial
+
+        return cls(recipe, data, pretrained_initial(recipe.backbone, data.description.size))
+
+    @property
+    def own_code(self) -> str | None:
+        """Editing a head or backbone of one's own makes another experiment."""
+        backbone = self.recipe.backbone
+        is_own = backbone not in SHIPPED_BACKBONES and not backbone.startswith(TIMM)
+        hashes = [self.recipe.head_choice.settings.get("source"), is_own and own_backbone(backbone).source_hash]
+        return fingerprint(hashes) if any(hashes) else None
+
     @property
     def networks(self) -> dict[str, Architecture]:
         networks = self.recipe.architectures(self.data.description.size)
         if self.initial:
-            places = self.initial.architecture.nonlocal_after
-            return {name: replace(network, nonlocal_after=places) for name, network in networks.items()}
+            given = self.initial.architecture
+            return {
+                name: replace(network, nonlocal_after=given.nonlocal_after, pretrained=given.pretrained)
+                for name, network in networks.items()
+            }
         return networks
 
     def check(self) -> None:
@@ -44,15 +66,19 @@ class Experiment:
         if isinstance(recipe, MetatrainRecipe):
             self._sampler("train", recipe.shots)
         for network in self.networks.values():
-            if not network.positions(size):
+            if network.nonlocal_after and network.backbone not in SHIPPED_BACKBONES:
+                raise UserError(f"{network.backbone} has no place for a non-local block. Use --networks local local.")
+            if not (positions := network.shape(size)[0]):
                 raise UserError(f"Images of {size} pixels are too small for this backbone. Lower --pooled-blocks.")
-            recipe.head_choice.check(recipe.validation_shots, network.positions(size))
+            recipe.head_choice.check(recipe.validation_shots, positions)
         for sampler in filter(None, [self.val_sampler(), *self.test_samplers()]):
             if self.initial and (seen := seen_classes(sampler.split.marked_classes, self.initial.training_classes)):
                 raise UserError(
                     f"The run of --init was trained on {len(seen)} of this data's {sampler.split.name} classes, "
                     f"so they would not be new to it:{listing(map(repr, seen))}"
                 )
+        if isinstance(recipe, MetatrainRecipe) and not recipe.head_choice.kind.trainable:
+            raise UserError(f"No backbone can be trained through the {recipe.head} head. It is for `evaluate`.")
 
     def val_sampler(self) -> EpisodeSampler | None:
         if not self.recipe.validations:
@@ -68,13 +94,18 @@ class Experiment:
         is_tested = self.recipe.test_episodes and "test" in self.data.splits
         return [self._sampler("test", shots) for shots in self.recipe.tested_shots] if is_tested else []
 
+    def trial(self, sampler: EpisodeSampler) -> "Trial":
+        from fsldist.evaluation.trial import Trial
+
+        return Trial(self.recipe.head_choice, sampler, self.data.split("train"))
+
     def _sampler(self, split: str, shots: int) -> EpisodeSampler:
         return EpisodeSampler(self.data.split(split), self.recipe.ways, shots, self.recipe.queries, EPISODE_SEED)
 
-    def default_folder(self, recipe_name: str) -> Location:
+    def folder_name(self, recipe_name: str) -> str:
         recipe, weights = self.recipe, self.initial and self.initial.origin["weights"]
-        identity = fingerprint(changed_fields(recipe), self.data.fingerprint, weights)
-        return home() / "runs" / f"{recipe.command}-{recipe_name}-{identity[:10]}"
+        identity = fingerprint(changed_fields(recipe), self.data.fingerprint, weights, *filter(None, [self.own_code]))
+        return f"{recipe.command}-{recipe_name}-{identity[:10]}"
 
     def decodings(self) -> list[tuple[Split, Transform]]:
         """What a node must have decoded before it trains or validates."""
@@ -94,10 +125,11 @@ class Experiment:
         """The record of `run` if it was started, which must have been for this experiment."""
         if not (record := run.record_if_started()):
             return None
-        stored = {"command": record.command, "data fingerprint": record.data_fingerprint}
-        given = {"command": self.recipe.command, "data fingerprint": self.data.fingerprint}
+        stored: dict[str, object] = {"command": record.command, "data fingerprint": record.data_fingerprint}
+        given: dict[str, object] = {"command": self.recipe.command, "data fingerprint": self.data.fingerprint}
         stored["initial weights"] = (record.init or {}).get("weights", "random")
         given["initial weights"] = self.initial.origin["weights"] if self.initial else "random"
+        stored["code of its head and backbone"], given["code of its head and backbone"] = record.own_code, self.own_code
         if record.command == self.recipe.command:
             stored |= asdict(stored_recipe(record, requested=True))
             given |= asdict(self.recipe)
@@ -110,8 +142,8 @@ class Experiment:
 
     def record(self, workers: int) -> Record:
         training, description = self.data.split("train"), self.data.description
-        installed = {package.name.lower(): package.version for package in metadata.distributions()}
-        names = ("fsldist", "torch", "ray", "numpy", "pillow")
+        names = ("fsldist", "torch", "ray", "numpy", "pillow", "timm")
+        installed = {name: package.version for name in names for package in metadata.distributions(name=name)}
         return Record(
             command=self.recipe.command,
             requested=asdict(self.recipe),
@@ -123,5 +155,6 @@ class Experiment:
             data_fingerprint=self.data.fingerprint,
             training_classes=(self.initial.training_classes if self.initial else {}) | training.marked_classes,
             init=self.initial.origin if self.initial else None,
-            versions={"python": platform.python_version()} | {n: installed[n] for n in names if n in installed},
+            own_code=self.own_code,
+            versions={"python": platform.python_version()} | installed,
         )

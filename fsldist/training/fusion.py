@@ -17,36 +17,38 @@ TURNS = 4
 class PretrainingHeads(nn.Module):
     """Pooled features to class logits, rotation logits and projections. They are dropped at test."""
 
-    def __init__(self, channels: int, classes: int, projection_size: int) -> None:
+    def __init__(self, channels: int, classes: int, recipe: PretrainRecipe) -> None:
         super().__init__()
         self.classifier = nn.Linear(channels, classes)
-        self.rotation = nn.Linear(channels, TURNS)
-        self.projector = nn.Sequential(nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, projection_size))
+        if recipe.rotations:  # DDP would wait for the gradients of layers that no loss uses.
+            self.rotation = nn.Linear(channels, TURNS)
+            self.projector = nn.Sequential(
+                nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, recipe.projection_size)
+            )
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.classifier(features), self.rotation(features), self.projector(features)
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        return tuple(layer(features) for layer in self.children())
 
 
 class FusionObjective(Objective):
-    views_per_image = TURNS
-
-    def __init__(self, networks: Mapping[str, Architecture], classes: int, recipe: PretrainRecipe) -> None:
+    def __init__(self, networks: Mapping[str, Architecture], classes: int, size: int, recipe: PretrainRecipe) -> None:
         super().__init__(networks)
-        self.recipe = recipe
+        self.recipe, self.views_per_image = recipe, TURNS if recipe.rotations else 1
         self.heads = nn.ModuleDict(
-            {name: PretrainingHeads(a.channels, classes, recipe.projection_size) for name, a in networks.items()}
+            {name: PretrainingHeads(a.shape(size)[1], classes, recipe) for name, a in networks.items()}
         )
 
     def views(self, images: Tensor) -> Tensor:
         """All images upright, then all turned by 90 degrees, and so on."""
         pixels = images.permute(0, 2, 3, 1)  # Joined in this order, the result is channels-last.
-        return torch.cat([pixels.rot90(turn, (1, 2)) for turn in range(TURNS)]).contiguous().permute(0, 3, 1, 2)
+        turned = [pixels.rot90(turn, (1, 2)) for turn in range(self.views_per_image)]
+        return torch.cat(turned).contiguous().permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         views = self.views(images)
-        maps = {name: backbone(views, progress) for name, backbone in self.backbones.items()}
+        pooled = {name: backbone.features(views, False, progress)[:, 0] for name, backbone in self.networks.items()}
         with torch.autocast(images.device.type, enabled=False):
-            outputs = {name: self.heads[name](maps[name].mean(dim=(2, 3), dtype=images.dtype)) for name in maps}
+            outputs = {name: self.heads[name](features) for name, features in pooled.items()}
             return self._losses(outputs, labels)
 
     def _losses(self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -60,12 +62,12 @@ class FusionObjective(Objective):
         turns = torch.arange(TURNS * len(labels), device=labels.device) // len(labels)
         weighted: list[Tensor] = []
         logged: dict[str, Tensor] = {}
-        for name, (class_logits, rotation_logits, projections) in outputs.items():
-            terms = {
-                "class": F.cross_entropy(class_logits, labels.repeat(TURNS)),
-                "rotation": F.cross_entropy(rotation_logits, turns),
-                "instance": instance_loss(projections.unflatten(0, (TURNS, -1)), recipe.id_temperature),
-            }
+        for name, (class_logits, *of_views) in outputs.items():
+            terms = {"class": F.cross_entropy(class_logits, labels.repeat(self.views_per_image))}
+            if of_views:
+                rotation_logits, projections = of_views
+                terms["rotation"] = F.cross_entropy(rotation_logits, turns)
+                terms["instance"] = instance_loss(projections.unflatten(0, (TURNS, -1)), recipe.id_temperature)
             if peers := [output[0] for other, output in outputs.items() if other != name]:
                 mutual = [mutual_loss(class_logits, peer, recipe.kl_temperature) for peer in peers]
                 terms["mutual"] = torch.stack(mutual).mean()

@@ -13,11 +13,11 @@ from fsldist.models.architecture import Architecture
 from fsldist.models.backbone import channels_last
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
+from fsldist.training.averaging import Average
 from fsldist.training.events import Candidate, Emit, Progress, Started
 from fsldist.training.feed import Feed, Group
 from fsldist.training.meter import Meter, forward_flops
 from fsldist.training.methods import build_method
-from fsldist.training.optimizer import optimizer_state, restore_optimizer
 from fsldist.training.recipes import stored_recipe
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
@@ -50,10 +50,12 @@ def _train(job: Job, world: World, emit: Emit) -> None:
     latest = Checkpoint.load(run.latest) if run.latest.exists() else Checkpoint(0, objective.state_dict())
     if latest.step == recipe.steps:
         return
-    objective.load_state_dict(latest.weights)
+    # The start that another model gives has no weights for the head.
+    objective.load_state_dict(latest.weights if latest.step else objective.state_dict() | latest.weights)
     channels_last(objective, world.device)
     stepper = Stepper(objective, record.size, recipe, world, job.eager)
-    restore_optimizer(stepper.optimizer, objective, latest.optimizer)
+    stepper.updater.restore(latest.optimizer)
+    average = Average(objective, recipe.averaging * recipe.steps, latest.average)
 
     steps = Feed(job.split, record.size, sampler, recipe, world).steps(latest.step)
     first = next(steps)
@@ -62,10 +64,13 @@ def _train(job: Job, world: World, emit: Emit) -> None:
 
     def save(step: int) -> None:
         # Batch counters differ with the number of workers, and BatchNorm with momentum never reads them.
-        weights = {k: t if t.is_floating_point() else t.new_tensor(step) for k, t in objective.state_dict().items()}
+        weights = {
+            k: t.new_tensor(step) if k.endswith(".num_batches_tracked") else t
+            for k, t in objective.state_dict().items()
+        }
         if step in validation_steps:  # First, so that no resume skips it.
-            Checkpoint(step, weights).save(run.candidate(step))
-        Checkpoint(step, weights, optimizer_state(stepper.optimizer, objective)).save(run.latest)
+            Checkpoint(step, weights | average.weights).save(run.candidate(step))
+        Checkpoint(step, weights, stepper.updater.state(), average=average.weights).save(run.latest)
         if step in validation_steps:
             emit(Candidate(step))
 
@@ -75,7 +80,7 @@ def _train(job: Job, world: World, emit: Emit) -> None:
             save(0)
 
     # The backward pass costs twice the forward pass.
-    flops_per_image = 3 * objective.views_per_image * forward_flops(networks.values(), record.size)
+    flops_per_image = 3 * objective.views_per_image * forward_flops(objective.backbones, record.size)
     meter = Meter(recipe.groups_per_step * len(first[0].images), flops_per_image)
     log_every = min(max(recipe.steps // 200, 5), 100)
     total: Tensor | float = 0.0
@@ -83,6 +88,7 @@ def _train(job: Job, world: World, emit: Emit) -> None:
     for done, groups in enumerate(meter.waiting_for(itertools.chain([first], steps)), start=latest.step + 1):
         lr = recipe.lr_at(done - 1)
         total = stepper.step(groups, lr) + total
+        average.update(done)
         is_milestone = done in validation_steps or done == recipe.steps
         if done % log_every and not is_milestone:
             continue

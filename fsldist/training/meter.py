@@ -5,22 +5,25 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-from fsldist.models.architecture import Architecture
-from fsldist.models.backbone import build_backbones
+from torch import Tensor, nn
 
 Item = TypeVar("Item")
 
 
-def forward_flops(networks: Iterable[Architecture], size: int) -> int:
-    """Of one view through every backbone."""
-    with torch.device("meta"):
-        backbones = build_backbones({str(n): network for n, network in enumerate(networks)}).eval()
-        with FlopCounterMode(display=False) as counter:
-            for backbone in backbones.values():
-                backbone(torch.empty(1, 3, size, size))
-    return counter.get_total_flops()
+@torch.no_grad()
+def forward_flops(backbones: nn.ModuleDict, size: int) -> int:
+    """Of one view through the convolutions and linear layers. Torch's own counter takes a second to import."""
+    counts = []
+
+    def count(layer: nn.Module, _: object, output: Tensor) -> None:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            counts.append(2 * output.numel() * layer.weight[0].numel())
+
+    with nn.modules.module.register_module_forward_hook(count):
+        for backbone in backbones.eval().values():
+            backbone(next(backbone.parameters()).new_zeros(1, 3, size, size))
+    backbones.train()
+    return sum(counts)
 
 
 class Meter:

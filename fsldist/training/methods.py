@@ -19,4 +19,4 @@ def build_method(recipe: Recipe, networks: dict[str, Architecture], split: Split
         return episodes, EpisodicObjective(networks, recipe)
     assert isinstance(recipe, PretrainRecipe)
     batches = BatchSampler(split, recipe.batch_size, recipe.seed)
-    return batches, FusionObjective(networks, len(split.classes), recipe)
+    return batches, FusionObjective(networks, len(split.classes), split.data.size, recipe)

@@ -60,6 +60,8 @@ class _Monitor:
         self.val_board.writer.add_scalar(
             "val/accuracy" + "_transductive" * result.conditions.transductive, accuracy, step
         )
+        if result.losses is not None:
+            self.val_board.writer.add_scalar("val/loss", result.losses.mean(), step)
         self.val_board.flush()
         label = ", transductive" if result.conditions.transductive else ""
         when = f"Step {step:,}" if step else "Before training"

@@ -53,6 +53,9 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
     "metatrain": {
         "paper": _WATF_PAPER,
         "cpu": _WATF_CPU,
+        "finetune": replace(
+            _WATF_CPU, episodes=2000, groups_per_step=None, lr=2e-5, temperature=0.05, val_episodes=300
+        ),
         "demo": replace(_WATF_CPU, episodes=600, validations=3, val_episodes=300),
     },
 }

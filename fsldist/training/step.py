@@ -15,8 +15,10 @@ from fsldist.training.config import Recipe
 from fsldist.training.cuda_graph import CudaGraph
 from fsldist.training.feed import Group
 from fsldist.training.objective import Objective
-from fsldist.training.optimizer import build_optimizer
+from fsldist.training.optimizer import Updater
 from fsldist.training.world import World
+
+STATISTICS = ("running_mean", "running_var")
 
 
 class Stepper:
@@ -24,10 +26,10 @@ class Stepper:
         """`objective` is on the device already. `eager` turns off compiling and CUDA graphs."""
         assert recipe.groups_per_step
         self.objective, self.world, self.groups_per_step = objective, world, recipe.groups_per_step
-        self.optimizer = build_optimizer(objective, recipe)
+        self.updater = Updater(objective, recipe)
         self.bf16 = uses_bf16(world.device, recipe.precision)
         self.pixels = Pixels(size).to(world.device)
-        self.running_statistics = [buffer for buffer in objective.buffers() if buffer.is_floating_point()]
+        self.running_statistics = [b for name, b in objective.named_buffers() if name.endswith(STATISTICS)]
         self.logged_sizes: dict[str, int] = {}
 
         on_cuda = world.device.type == "cuda"
@@ -35,13 +37,18 @@ class Stepper:
         self.model: nn.Module = objective
         if world.distributed:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in torch 2.13.
-                self.model = DistributedDataParallel(objective, broadcast_buffers=False, gradient_as_bucket_view=True)
+                self.model = DistributedDataParallel(
+                    objective,
+                    broadcast_buffers=False,
+                    gradient_as_bucket_view=True,
+                    find_unused_parameters=not objective.uses_every_weight,
+                )
         # On the CPU, compiled steps are no faster: convolution is nearly all of the time.
         if on_cuda and not eager:
             torch.backends.cudnn.benchmark = True
             self.pixels.compile(dynamic=False)
             objective.compile(dynamic=False)
-        self.use_graph = on_cuda and not eager and not world.distributed
+        self.use_graph = on_cuda and not eager and not world.distributed and objective.capturable
         self.run_group: Callable[..., Tensor] = self._forward_backward
 
     def warm_up(self, group: Group) -> None:
@@ -53,9 +60,9 @@ class Stepper:
         saved = [buffer.clone() for buffer in buffers]
 
         def reset() -> None:
-            torch._foreach_copy_(buffers, saved)
+            _copy(buffers, saved)
             # A graph that is captured with no gradients in place overwrites them, and one with them adds.
-            self.optimizer.zero_grad(set_to_none=self.groups_per_step == 1)
+            self.updater.clear(to_none=self.groups_per_step == 1)
 
         if self.use_graph:
             self.run_group = CudaGraph(self._forward_backward, group[:4], reset)
@@ -67,14 +74,14 @@ class Stepper:
         """Leaves the step's gradient in the parameters. Returns the logged values, averaged over its groups."""
         if self.groups_per_step == 1:
             if not self.use_graph:
-                self.optimizer.zero_grad()
+                self.updater.clear(to_none=True)
             self.generator.manual_seed(groups[0].seed)
             return self.run_group(*groups[0][:4])
 
-        self.optimizer.zero_grad(set_to_none=False)
+        self.updater.clear(to_none=False)
         # Each group updates BatchNorm's running statistics from the same start, and the updates are
         # averaged. So they too are the same on every worker, and for any number of workers.
-        start = torch.cat(self.running_statistics)
+        start = torch.cat([groups[0].progress.new_empty(0), *self.running_statistics])  # A transformer has none.
         totals = []
         for number, group in enumerate(groups):
             if number:
@@ -88,15 +95,14 @@ class Stepper:
         total = torch.stack(totals).sum(dim=0)
         if self.world.distributed:
             dist.all_reduce(total)
-        logged, statistics = (total / self.groups_per_step).tensor_split([-len(start)])
+        logged, statistics = (total / self.groups_per_step).tensor_split([len(total) - len(start)])
         self._set_running_statistics(statistics)
         return logged
 
     def step(self, groups: Sequence[Group], lr: float) -> Tensor:
         logged = self.accumulate(groups)
-        # The fused update is one launch and stays outside the graph, which would freeze the learning rate.
-        self.optimizer.param_groups[0]["lr"] = lr
-        self.optimizer.step()
+        # The update stays outside the graph, which would freeze the learning rate.
+        self.updater.step(lr)
         return logged
 
     def named(self, logged: Tensor) -> dict[str, list[float]]:
@@ -115,4 +121,9 @@ class Stepper:
         return torch.cat([value.detach().flatten() for value in logged.values()])
 
     def _set_running_statistics(self, flat: Tensor) -> None:
-        torch._foreach_copy_(self.running_statistics, flat.split([len(s) for s in self.running_statistics]))
+        _copy(self.running_statistics, flat.split([len(s) for s in self.running_statistics]))
+
+
+def _copy(targets: list[Tensor], sources: Sequence[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, list(sources))

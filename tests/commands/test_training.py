@@ -15,10 +15,13 @@ from fsldist.common.storage import Location
 from fsldist.data import writer
 from fsldist.data.manifest import open_dataset
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.model import Model
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
-from fsldist.runtime import train_run
+from fsldist.runtime import evaluate_run, train_run
+from fsldist.training.averaging import Average
 from fsldist.training.step import Stepper
 from tests.helpers import TINY, assert_same_weights, command, evaluate, tiny_arguments, tiny_run, write_glyphs
 
@@ -33,6 +36,7 @@ def board(run, name):
 @pytest.mark.parametrize("name", ["pretrain", "metatrain"])
 def test_a_killed_run_resumes_to_the_very_weights_of_an_unbroken_one(name, glyphs, tmp_path):
     more = ("--steps", 60, "--checkpoint-seconds", 0, "--dropout", 0.1, "--precision", "auto")
+    more += ("--optimizer", "muon", "--averaging", 0.3) * (name == "metatrain")
     broken = Run(Location.of(tmp_path / "broken"))
     with subprocess.Popen(
         [sys.executable, "-m", "fsldist", *tiny_arguments(name, glyphs, broken.root, *more)]
@@ -45,12 +49,22 @@ def test_a_killed_run_resumes_to_the_very_weights_of_an_unbroken_one(name, glyph
     tiny_run(name, glyphs, broken.root, *more)
     whole = tiny_run(name, glyphs, tmp_path / "whole", *more)
     assert_same_weights(broken, whole)
+    assert broken.best.read() == whole.best.read()
     curves = [[(e.step, e.value) for e in board(run, "train").Scalars("train/loss")] for run in (broken, whole)]
     assert curves[0] == curves[1]
 
 
 @pytest.mark.parametrize(
-    ("name", "more"), [("pretrain", ["--width", 0.15, "--batch-size", 12]), ("metatrain", ["--width", 0.5])]
+    ("name", "more"),
+    [
+        ("pretrain", ["--width", 0.15, "--batch-size", 12]),
+        ("metatrain", ["--width", 0.5]),
+        ("metatrain", ["--width", 0.5, "--head", "frn", "--optimizer", "muon"]),
+        (
+            "metatrain",
+            ["--width", 0.5, "--head", "prototypes", "--optimizer", "muon", "--lr", 0.01, "--pooled-blocks", 4],
+        ),
+    ],
 )
 def test_training_learns(name, more, glyphs, tmp_path):
     run = tiny_run(
@@ -61,7 +75,7 @@ def test_training_learns(name, more, glyphs, tmp_path):
 
 
 def test_a_finished_run_prints_its_result_again_and_does_no_work(pretrained, glyphs, monkeypatch):
-    monkeypatch.setattr(train_run, "evaluate", None)
+    monkeypatch.setattr(evaluate_run, "evaluate", None)
     monkeypatch.setattr(train_run, "launch_training", None)
     output = command(*tiny_arguments("pretrain", glyphs, pretrained.root))
     assert "demo (synthetic), test split" in output
@@ -182,6 +196,10 @@ def test_overrides_reach_the_sampler(glyphs, tmp_path, monkeypatch):
         ("pretrain", ["--recipe", "papre"], "Did you mean 'paper'"),
         ("pretrain", ["--data", "cifar_fs"], "Did you mean 'cifar-fs'"),
         ("metatrain", ["--backbone", "resnet12", "--k", 5], "4 descriptor.*fewer than k = 5"),
+        ("metatrain", ["--head", "logistic"], "No backbone can be trained through the logistic head"),
+        ("metatrain", ["--head", "frn", "--k", 2], "k would have no effect"),
+        ("metatrain", ["--backbone", "resnet-12"], "Did you mean 'resnet12'"),
+        ("pretrain", ["--no-rotations", "--lambda-id", 1], "there are no rotations"),
         ("metatrain", ["--network", "global"], "--init, which is not given"),
     ],
 )
@@ -229,3 +247,23 @@ def test_init_refuses_another_architecture_and_classes_that_it_has_seen(pretrain
     with pytest.raises(UserError, match="would not be new to it"):
         command(*init_arguments(open_dataset(Location.of(tmp_path / "data")), tmp_path / "run", pretrained))
     assert not Path(tmp_path / "run").exists()
+
+
+def test_what_a_head_learnt_is_used_when_it_scores(glyphs, tmp_path):
+    run = tiny_run("metatrain", glyphs, tmp_path, "--head", "frn", "--no-validate-untrained")
+    checkpoint = Checkpoint.load(run.best)
+    model = Model.of(run.record(), checkpoint)
+    assert model.head(HeadChoice("frn")).alpha == checkpoint.weights["head.alpha"] != 0
+    assert model.head(HeadChoice("prototypes")).log_scale == 0
+
+
+def test_the_averaged_weights_are_the_ones_kept(glyphs, tmp_path, monkeypatch):
+    seen, update = [], Average.update
+    name = "backbones.local.blocks.0.first.conv.weight"
+    monkeypatch.setattr(Average, "update", lambda a, n: seen.append(a.live[name].double().clone()) or update(a, n))
+    run = tiny_run("pretrain", glyphs, tmp_path, "--averaging", 0.5, "--validations", 1, "--no-validate-untrained")
+    expected = sum(seen[:3]) / 3
+    for weights in seen[3:]:
+        expected = expected * 2 / 3 + weights / 3
+    torch.testing.assert_close(Checkpoint.load(run.best).weights[name], expected.float())
+    assert torch.equal(Checkpoint.load(run.latest).weights[name], seen[-1].float())

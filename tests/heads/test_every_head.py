@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from fsldist.common.errors import UserError
-from fsldist.heads import DN4, WATF, LogisticRegression
+from fsldist.common.plugins import plugins
+from fsldist.evaluation.head_choice import HeadChoice
 
-HEADS = {"logistic": LogisticRegression(), "dn4": DN4(), "watf": WATF(), "inductive": WATF(transductive=False)}
+NAMES = [*sorted(set(plugins("fsldist.heads")) - {"base"}), "watf,inductive"]
+HEADS = {name: HeadChoice().changed(name).build() for name in NAMES}
 LABELS = torch.tensor([[2, 0, 1, 4, 3, 0, 0, 4]])
 
 

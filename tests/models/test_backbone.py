@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from fsldist.models.architecture import Architecture
-from fsldist.models.backbone import Backbone, descriptors
+from fsldist.models.backbone import descriptors
+from fsldist.models.building import build_backbone, build_backbones
 from fsldist.models.conv_norm import fold_batch_norm
 from fsldist.models.dropblock import drop_blocks
 from fsldist.models.non_local import NonLocal
@@ -31,17 +32,18 @@ def shaken(model):
 )
 def test_descriptors_at_84_pixels_are_the_papers(architecture, shape):
     with torch.device("meta"):
-        assert descriptors(Backbone(architecture)(torch.empty(2, 3, 84, 84))).shape == (2, *shape)
-    assert (architecture.positions(84), architecture.channels) == shape
+        assert descriptors(build_backbone(architecture)(torch.empty(2, 3, 84, 84))).shape == (2, *shape)
+    assert architecture.shape(84) == shape
 
 
 def test_resnet12_has_its_known_cost():
-    assert forward_flops([Architecture("resnet12")], 32) == pytest.approx(1.05e9, rel=0.01)
-    assert forward_flops([Architecture("resnet12")], 84) == pytest.approx(7.0e9, rel=0.01)
+    backbones = build_backbones({"one": Architecture("resnet12")})
+    assert forward_flops(backbones, 32) == pytest.approx(1.05e9, rel=0.01)
+    assert forward_flops(backbones, 84) == pytest.approx(7.0e9, rel=0.01)
 
 
 def test_pooling_before_the_activation_equals_the_usual_order():
-    model, maps = shaken(Backbone(Architecture("resnet12", 0.1))), torch.randn(2, 3, 16, 16).double()
+    model, maps = shaken(build_backbone(Architecture("resnet12", 0.1))), torch.randn(2, 3, 16, 16).double()
     ours = model(maps)
     for number, block in enumerate(model.blocks):
         inner = F.leaky_relu(block.second(F.leaky_relu(block.first(maps), 0.1)), 0.1)
@@ -63,7 +65,7 @@ def test_the_non_local_block_starts_as_the_identity_and_follows_its_equation():
     "architecture", [Architecture("conv4", 0.2), Architecture("resnet12", 0.1, 3, (2, 3), 0.1, 0.1)]
 )
 def test_folding_batch_norm_changes_no_output(architecture):
-    model, images = shaken(Backbone(architecture)), torch.randn(2, 3, 16, 16).double()
+    model, images = shaken(build_backbone(architecture)), torch.randn(2, 3, 16, 16).double()
     fold_batch_norm(folded := copy.deepcopy(model))
     assert not list(folded.buffers())
     torch.testing.assert_close(folded(images), model(images))

@@ -31,7 +31,7 @@ def test_mutual_loss_matches_float64_and_leaves_the_peer_alone(views, classes, t
 def test_the_fusion_loss_matches_float64_term_by_term():
     torch.manual_seed(0)
     recipe = PretrainRecipe(width=0.1, lambda_rot=0.7, lambda_id=0.2, lambda_kl=0.4, kl_temperature=2)
-    objective = FusionObjective(recipe.architectures(16), 4, recipe)
+    objective = FusionObjective(recipe.architectures(16), 4, 16, recipe)
     images, labels = torch.randn(3, 3, 16, 16), [2, 0, 3]
     loss, logged = objective(images, torch.tensor(labels), torch.tensor(0.0))
 
@@ -60,7 +60,7 @@ def test_the_fusion_loss_matches_float64_term_by_term():
 
 def test_only_the_global_network_is_non_local_and_none_share_parameters():
     recipe = PretrainRecipe(width=0.1, networks=("local", "global", "local"))
-    backbones = FusionObjective(recipe.architectures(32), 4, recipe).backbones
+    backbones = FusionObjective(recipe.architectures(32), 4, 32, recipe).backbones
     assert {name: list(b.non_local) for name, b in backbones.items()} == {"local": [], "global": ["3"], "local2": []}
     assert not torch.equal(
         backbones["local"].blocks[0].first.conv.weight, backbones["local2"].blocks[0].first.conv.weight
@@ -88,7 +88,7 @@ def test_a_pass_is_one_static_graph_with_no_wait_for_the_device(method):
     """What a CUDA graph needs. A branch on a tensor's value, or a shape that depends on one, would break the graph."""
     if method == "fusion":
         recipe = PretrainRecipe(backbone="conv4", width=0.1)
-        objective = FusionObjective(recipe.architectures(16), 2, recipe)
+        objective = FusionObjective(recipe.architectures(16), 2, 16, recipe)
     else:
         recipe = MetatrainRecipe(backbone="conv4", width=0.1, ways=2, temperature=0.1)
         objective = EpisodicObjective(recipe.architectures(16), recipe)
@@ -98,3 +98,16 @@ def test_a_pass_is_one_static_graph_with_no_wait_for_the_device(method):
         torch.autograd.grad(model(*inputs)[0], list(objective.parameters())) for model in (objective, compiled)
     ]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+def test_without_rotations_one_network_has_plain_cross_entropy_and_no_idle_weight():
+    recipe = PretrainRecipe(width=0.1, networks=("local",), rotations=False)
+    objective, images = (
+        FusionObjective(recipe.architectures(16), 3, 16, recipe).double(),
+        torch.randn(4, 3, 16, 16).double(),
+    )
+    loss, logged = objective(images, torch.tensor([0, 1, 2, 1]), torch.tensor(0.0))
+    logits = objective.heads["local"].classifier(objective.backbones["local"](images).mean(dim=(2, 3))).tolist()
+    assert loss.item() == pytest.approx(np.mean(list(map(reference.cross_entropy, logits, [0, 1, 2, 1]))))
+    assert list(logged) == ["local/class_loss"]
+    assert all(gradient.any() for gradient in torch.autograd.grad(loss, list(objective.parameters())))

@@ -46,7 +46,7 @@ def test_a_file_changes_its_base(tmp_path):
         ("lamda_kl = 1", "Did you mean 'lambda_kl'"),
         ("lr = -1", "lr = -1.*greater than 0"),
         ("lr = nan", "lr = nan"),
-        ('optimizer = "lion"', "'sgd', 'adam' or 'adamw'"),
+        ('optimizer = "lion"', "'adamw' or 'muon'"),
         ('base = "cpus"', "Did you mean 'cpu'"),
         ("lr = ", "not valid TOML"),
         ("steps = 5\nepochs = 2", "epochs would have no effect"),

@@ -87,3 +87,15 @@ def test_workers_share_a_steps_episodes_with_none_twice_and_none_lost(glyphs, wo
     everything = episodes(0, 1)
     assert len(set(everything)) == 21
     assert sorted(episode for rank in range(workers) for episode in episodes(rank, workers)) == sorted(everything)
+
+
+def test_muon_moves_each_hidden_matrix_along_its_orthogonalised_gradient(glyphs):
+    recipe = replace(RECIPES[2], optimizer="muon", groups_per_step=1, weight_decay=0)
+    objective, stepper, feed = start(recipe, glyphs.split("train"), World(CPU))
+    weight = objective.backbones["backbone"].blocks[1].layer.conv.weight
+    before = weight.detach().clone()
+    stepper.step(next(feed.steps(0)), 0.01)
+    left, _, right = torch.linalg.svd(weight.grad.flatten(1).double(), full_matrices=False)
+    moved = (before - weight.detach()).flatten(1).double()
+    assert torch.cosine_similarity(moved.flatten(), (left @ right).flatten(), dim=0) > 0.95
+    assert moved.square().mean().sqrt() == pytest.approx(0.2 * 0.01, rel=0.25)

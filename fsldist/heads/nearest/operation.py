@@ -5,6 +5,7 @@ not depend on what is kept, and nothing waits for the device, so the operation c
 """
 
 import importlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ def sort_by_class(descriptors: Tensor, classes: Tensor, ways: int) -> Bank:
 def nearest_sums(query: Tensor, kept: Tensor, bank: Bank, k: int) -> Tensor:
     """query: [episodes, rows, channels]; kept: [episodes, rows]. Returns [episodes, rows, ways], 0 where dropped."""
     needs_gradient = torch.is_grad_enabled() and (query.requires_grad or bank.descriptors.requires_grad)
-    return _search(query.contiguous(), kept.contiguous(), bank.descriptors, bank.bounds, k, needs_gradient)[0]
+    return torch.ops.fsldist.nearest_search(query.contiguous(), kept.contiguous(), *bank, k, needs_gradient)[0]
 
 
 def kernels(device: torch.device) -> ModuleType:
@@ -48,7 +49,6 @@ def _outputs(
     return query.new_zeros(shape), query.new_zeros((*shape, k if remember else 0), dtype=torch.int32)
 
 
-@torch.library.custom_op("fsldist::nearest_search", mutates_args=())
 def _search(
     query: Tensor, kept: Tensor, support: Tensor, bounds: Tensor, k: int, remember: bool
 ) -> tuple[Tensor, Tensor]:
@@ -67,7 +67,6 @@ def _gradient_outputs(
     return query.new_zeros(query.shape), support.new_zeros(support.shape)
 
 
-@torch.library.custom_op("fsldist::nearest_gradients", mutates_args=())
 def _gradients(upstream: Tensor, query: Tensor, kept: Tensor, support: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     to_query, to_support = _gradient_outputs(upstream, query, kept, support, chosen)
     inputs = (tensor.contiguous() for tensor in (upstream, query, kept, support, chosen))
@@ -80,10 +79,17 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    to_query, to_support = _gradients(upstream, *ctx.saved_tensors)
+    to_query, to_support = torch.ops.fsldist.nearest_gradients(upstream, *ctx.saved_tensors)
     return to_query, None, to_support, None, None, None
 
 
-_search.register_fake(_outputs)
-_gradients.register_fake(_gradient_outputs)
-_search.register_autograd(_backward, setup_context=_save)
+def _register(name: str, operation: Callable[..., Any], shapes: Callable[..., Any]) -> None:
+    # Not `custom_op`, whose first call imports torch's compiler: over a second for each command.
+    torch.library.define(name, torch.library.infer_schema(operation, mutates_args=()))
+    torch.library.impl(name, "default", operation)
+    torch.library.register_fake(name, shapes)
+
+
+_register("fsldist::nearest_search", _search, _outputs)
+_register("fsldist::nearest_gradients", _gradients, _gradient_outputs)
+torch.library.register_autograd("fsldist::nearest_search", _backward, setup_context=_save)

@@ -1,0 +1,1 @@
+"""Paired comparisons of results, and the papers' studies."""

@@ -1,0 +1,37 @@
+"""Write a classifier as ONNX."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from fsldist.cli.parsing import parse, run
+from fsldist.common.storage import output_file
+from fsldist.inference.file_kind import require_classifier, require_exportable
+
+
+@dataclass(frozen=True)
+class Options:
+    """Write a classifier as ONNX, with normalisation and head inside and the class names in its metadata."""
+
+    classifier: tyro.conf.Positional[Path]
+    """A file from `fsldist fit`."""
+    out: Path
+    """The .onnx file."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = parse(Options, "export", arguments)
+    require_classifier(options.classifier)
+    require_exportable(out := output_file(options.out))
+
+    from fsldist import Classifier
+
+    classifier = Classifier.load(options.classifier)
+    classifier.export(out)
+    print(f"Wrote {out}. It takes RGB images [batch, 3, {classifier.model.size}, {classifier.model.size}] from 0 to 1.")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,58 @@
+"""Drawing a model's figures, and putting them into files and TensorBoard."""
+
+import io
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from PIL import Image
+
+from fsldist.common.errors import UserError
+from fsldist.common.messages import say
+from fsldist.common.storage import Location
+from fsldist.figures import accuracy, confusion, curves, filtering, gradcam, reconstruction
+from fsldist.figures.exhibit import Exhibit
+from fsldist.figures.picture import Picture
+from fsldist.runs.board import open_board
+
+FIGURES: dict[str, Callable[[Exhibit], Picture | None]] = {
+    "curves": curves.curves,
+    "confused": confusion.confused,
+    "gradcam": gradcam.gradcam,
+    "reconstruction": reconstruction.reconstruction,
+    "weights": filtering.weights,
+    "kept": filtering.kept,
+    "tsne": filtering.tsne,
+    "k": accuracy.k,
+}
+
+
+def draw(exhibit: Exhibit, names: Iterable[str]) -> dict[str, Picture]:
+    """Those that the model and its data allow."""
+    pictures = {}
+    for name in names:
+        say(f"Drawing {name}")
+        try:
+            if picture := FIGURES[name](exhibit):
+                pictures[name] = picture
+        except UserError as error:
+            say(f"The figure {name} is left out. {error}")
+    return pictures
+
+
+def publish(exhibit: Exhibit, pictures: dict[str, Picture], folder: Location) -> None:
+    images = {name: picture.encoded("png") for name, picture in pictures.items()}
+    for name, picture in pictures.items():
+        (folder / f"{name}.png").write(images[name])
+        (folder / f"{name}.pdf").write(picture.encoded("pdf"))
+        if picture.table:
+            (folder / f"{name}.csv").write(picture.table.csv().encode())
+            (folder / f"{name}.tex").write(picture.table.latex().encode())
+    if not (run := exhibit.trained.run) or not images:
+        return
+    try:
+        with open_board(run.tensorboard / "figures") as board:
+            for name, png in images.items():
+                pixels = np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+                board.writer.add_image(f"figures/{name}", pixels, exhibit.model.step, dataformats="HWC")
+    except OSError as error:  # Someone else's run can still be reported on.
+        say(f"The figures are not added to TensorBoard: {error}")

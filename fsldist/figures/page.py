@@ -1,0 +1,39 @@
+"""The report: one HTML page that needs no other file, and runs no script."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+
+from fsldist.common.tables import Table
+from fsldist.figures.picture import Picture
+from fsldist.training.trained import Trained
+
+
+def settings(experiments: dict[str, list[Trained]]) -> Table:
+    """No path is among them, since a report is passed on and a URI may hold a key."""
+    columns: list[dict[str, object]] = []
+    for seeds in experiments.values():
+        recipe, record = seeds[0].recipe, seeds[0].record
+        if not record:
+            columns.append({"backbone": seeds[0].source})
+            continue
+        used = {
+            key: value for key, value in asdict(recipe).items() if key == "steps" or key not in recipe.without_effect()
+        }
+        facts = {"command": record.command, "trained on": record.data_name, "data fingerprint": record.data_fingerprint}
+        seed = ", ".join(str(run.recipe.seed) for run in seeds)
+        columns.append(facts | {"pixels": record.size} | used | {"seed": seed} | record.versions)
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return Table("Settings", ["", *experiments], [[key, *(str(c.get(key, "")) for c in columns)] for key in keys])
+
+
+def page(
+    results: Sequence[Table], experiments: dict[str, list[Trained]], pictures: dict[str, dict[str, Picture]]
+) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["embedded"] = lambda picture: base64.b64encode(picture.encoded("svg")).decode()
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(results=results, settings=settings(experiments), pictures=pictures)

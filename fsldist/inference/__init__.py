@@ -1,0 +1,1 @@
+"""A classifier made from a few photos a class: fit, save, load, predict, export."""

@@ -1,0 +1,62 @@
+"""Write one HTML page with the results, figures and settings of runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from fsldist.cli.comparing import ComparisonOptions
+from fsldist.cli.parsing import parse, run
+from fsldist.common.errors import UserError, require
+from fsldist.common.storage import output_location
+from fsldist.comparison.contest import Contender
+
+FigureName = Literal["curves", "confused", "gradcam", "reconstruction", "weights", "kept", "tsne", "k"]
+
+
+@dataclass(frozen=True)
+class Options(ComparisonOptions):
+    """Write one HTML page with the results, figures and settings of runs. None stands for the runs' own."""
+
+    out: str = "report.html"
+    """The page. Its figures and tables also go into a folder beside it, named as it is with -files."""
+    figures: tuple[FigureName, ...] = get_args(FigureName)
+    """Those to draw, of each run's first seed."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = parse(Options, "report", arguments)
+    for module in ("matplotlib", "sklearn", "jinja2"):
+        require(module, "figures", "A report")
+    if not options.out.lower().endswith(".html") or "://" in options.out:
+        raise UserError(f"--out must be a local file that ends in .html, unlike {options.out}.")
+    out, files = output_location(options.out), output_location(f"{options.out[:-5]}-files")
+    experiments = options.experiments()
+    contenders = options.contenders(experiments)
+    # Runs on different data share a report, though not a table.
+    on_data: dict[tuple[object, ...], list[Contender]] = {}
+    for contender in contenders:
+        sampler = contender.sampler
+        key = (sampler.split.fingerprint, contender.seeds[0].input_size, sampler.ways, sampler.queries)
+        on_data.setdefault(key, []).append(contender)
+    groups = [options.rows(group) for group in on_data.values()]
+
+    from fsldist.comparison.layout import render, tables
+    from fsldist.figures.exhibit import Exhibit
+    from fsldist.figures.gallery import draw, publish
+    from fsldist.figures.page import page
+
+    pictures = {}
+    for number, (name, seeds) in enumerate(experiments.items(), start=1):
+        drawn = max((c for c in contenders if c.seeds == seeds), key=lambda contender: contender.sampler.shots)
+        exhibit = Exhibit(seeds[0], drawn.head, drawn.sampler, options.episodes or seeds[0].test_episodes)
+        pictures[name] = draw(exhibit, dict.fromkeys(options.figures))
+        publish(exhibit, pictures[name], files / f"run-{number}")
+    results = [table for rows in groups for table in tables(rows)]
+    (files / "results.csv").write(render([row for rows in groups for row in rows], "csv").encode())
+    (files / "results.tex").write("\n\n".join(table.latex() for table in results).encode())
+    out.write(page(results, experiments, pictures).encode(errors="backslashreplace"))
+    print(f"Report: {out}\nIts figures and tables: {files}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,134 @@
+"""What the commands score, compare and draw: a run's chosen checkpoint, or a pretrained backbone."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from fsldist.common.errors import UserError, listing, unknown
+from fsldist.common.storage import Location
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.models.architecture import TIMM
+from fsldist.runs.run import Record, Run
+from fsldist.training.config import EPISODIC_NETWORK, PretrainRecipe, Recipe
+from fsldist.training.recipes import stored_recipe
+
+if TYPE_CHECKING:
+    from fsldist.data.manifest import Dataset, Split
+    from fsldist.data.sampling import EpisodeSampler
+    from fsldist.evaluation.model import Model
+    from fsldist.evaluation.trial import Trial
+
+
+@dataclass(frozen=True)
+class Trained:
+    source: str
+    """A run's folder or URI, or `timm:NAME`."""
+    data: str | None = None
+    """What it is scored on. None: the run's own data."""
+    size: int | None = None
+    """The input size of a pretrained backbone. None: that of the data or, with none, the model's own."""
+    home: str | None = None
+    """Where the run's training data is now. None: where it was."""
+
+    def __post_init__(self) -> None:
+        if self.record and self.size not in (None, self.record.size):
+            raise UserError(f"{self.source} was trained at {self.record.size} pixels. --size is for timm backbones.")
+
+    @property
+    def run(self) -> Run | None:
+        return None if self.source.startswith(TIMM) else Run(Location.of(self.source))
+
+    @functools.cached_property
+    def record(self) -> Record | None:
+        return self.run.record() if self.run else None
+
+    def title(self, in_full: bool = False) -> str:
+        if not self.run:
+            return self.source
+        place = re.sub(r"(?<=://)[^/]*@|\?.*", "", str(self.run.root))  # A URI may hold a key.
+        return place if in_full else PurePosixPath(place).name
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        """A pretrained backbone is scored as the fusion paper's networks are."""
+        return stored_recipe(self.record) if self.record else PretrainRecipe()
+
+    @property
+    def test_episodes(self) -> int:
+        return self.recipe.test_episodes or type(self.recipe).test_episodes
+
+    def networks(self, choice: str = "both") -> list[str]:
+        names = list(self.record.networks) if self.record else [EPISODIC_NETWORK]
+        if choice != "both" and choice not in names:
+            raise unknown("network", choice, [*names, "both"])
+        return names if choice == "both" else [choice]
+
+    @functools.cached_property
+    def dataset(self) -> "Dataset":
+        from fsldist.data.locate import locate
+
+        if self.data:
+            return locate(self.data)
+        if not self.record:
+            raise UserError(f"{self.source} has no data of its own. Name some with --data.")
+        dataset = locate(self.record.data)
+        if dataset.fingerprint != self.record.data_fingerprint:
+            raise UserError(
+                f"{dataset.root} has changed since the run was trained. To score on it anyway, name it with --data."
+            )
+        return dataset
+
+    @property
+    def input_size(self) -> int:
+        return self.record.size if self.record else self.size or self.dataset.description.size
+
+    def split(self, name: str, allow_seen_classes: bool = False) -> "Split":
+        from fsldist.data.names import seen_classes
+
+        split = self.dataset.split(name)
+        if not self.record or allow_seen_classes or (self._is_on_own_data and name != "train"):
+            return split
+        if seen := seen_classes(split.marked_classes, self.record.training_classes):
+            raise UserError(
+                f"The run was trained on {len(seen)} of the {len(split.classes)} classes of this split:"
+                f"{listing(map(repr, seen))}\n`fsldist evaluate --allow-seen-classes` scores them anyway."
+            )
+        return split
+
+    @property
+    def _is_on_own_data(self) -> bool:
+        return not self.record or self.dataset.fingerprint == self.record.data_fingerprint
+
+    def trial(self, head: HeadChoice, sampler: "EpisodeSampler") -> "Trial":
+        from fsldist.evaluation.trial import Trial
+
+        if not head.is_centred:
+            return Trial(head, sampler)
+        try:
+            trained_on = self if self._is_on_own_data else Trained(self.source, self.home)
+            return Trial(head, sampler, trained_on.dataset.split("train"))
+        except UserError as error:
+            raise UserError(f"Centring needs the training images. {error}") from None
+
+    def model(self, networks: list[str] | None = None) -> "Model":
+        from fsldist.evaluation.model import Model, as_arrays
+        from fsldist.models.pretrained import fetch
+        from fsldist.runs.checkpoints import Checkpoint
+
+        if self.run and self.record:
+            return Model.of(self.record, Checkpoint.load(self.run.chosen()), networks)
+        architecture, weights, size = fetch(self.source, self.input_size if self.data else self.size)
+        return Model({EPISODIC_NETWORK: architecture}, {EPISODIC_NETWORK: as_arrays(weights)}, size, 0)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Trials that share their networks, and so their features."""
+
+    trained: Trained
+    networks: list[str]
+    trials: Sequence["Trial"]
+    episodes: int

@@ -1,0 +1,130 @@
+"""`fsldist.Classifier`, and its export."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from torchvision.transforms.functional import pil_to_tensor, to_tensor
+
+from fsldist import Classifier
+from fsldist.common.errors import UserError
+from fsldist.inference import limits
+from fsldist.inference.classifier import Extractor
+from tests.helpers import file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
+
+COUNTS = {"oak": 4, "<b>=1+1": 5, "雀": 3}
+PHOTOS, NEW = glyph_photos(COUNTS), [image for images in glyph_photos(COUNTS, first=50).values() for image in images]
+
+
+@pytest.fixture
+def fit(pretrained):
+    return lambda *photos, **settings: Classifier.fit(*photos or [PHOTOS], model=pretrained.root, **settings)
+
+
+def test_folders_images_and_tensors_give_the_same_classifier_and_answers(fit, tmp_path):
+    expected = fit().logits(NEW)
+    images, labels = zip(*((image, name) for name in reversed(PHOTOS) for image in PHOTOS[name]), strict=True)
+    for given in ([write_photos(tmp_path / "photos", PHOTOS)], [images, labels], [map(to_tensor, images), labels]):
+        assert torch.equal(fit(*given).logits(NEW), expected)
+    folder = write_files(tmp_path / "new", {f"{n:02}.PNG": file_of(image) for n, image in enumerate(NEW)})
+    for given in (folder, sorted(map(str, folder.iterdir())), torch.stack(list(map(pil_to_tensor, NEW)))):
+        assert torch.equal(fit().logits(given), expected)
+
+
+@pytest.mark.parametrize("head", ["logistic", "prototypes", "simpleshot", "dn4", "watf", "frn"])
+def test_an_answer_is_the_same_alone_among_others_and_after_loading(head, fit, tmp_path):
+    threads, classifier = torch.get_num_threads(), fit(head=head)
+    together = classifier.predict(NEW * 2, unknown=0.3)
+    assert [classifier.predict(image, unknown=0.3)[0] for image in NEW] == together[: len(NEW)] == together[len(NEW) :]
+    classifier.save(tmp_path / "file")
+    loaded = Classifier.load(tmp_path / "file")
+    assert (loaded.predict(NEW * 2, unknown=0.3), loaded.review) == (together, classifier.review)
+    assert torch.get_num_threads() == threads
+
+
+def test_a_sideways_photo_is_classified_upright_and_left_unchanged(fit, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    path = write_files(tmp_path, {"a.png": file_of(NEW[0].rotate(90, expand=True), exif=exif)}) / "a.png"
+    with Image.open(path) as opened:
+        upright, *others = fit().logits([NEW[0], path, opened, NEW[0].convert("RGBA")])
+        assert opened.size == (40, 48)
+    assert all(torch.equal(other, upright) for other in others)
+
+
+def test_an_update_embeds_only_what_is_new_and_equals_a_fresh_fit(fit, monkeypatch):
+    classifier, embedded, forward = (
+        fit({"oak": PHOTOS["oak"][:2], "雀": PHOTOS["雀"], "gone": NEW}),
+        [],
+        Extractor.forward,
+    )
+    classifier.predict(NEW)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Extractor, "forward", lambda e, x: embedded.append(int(x.flatten(1).any(1).sum())) or forward(e, x)
+        )
+        classifier.update({"oak": PHOTOS["oak"][1:], "<b>=1+1": PHOTOS["<b>=1+1"]}, remove="gone")
+    assert sum(embedded) == 8
+    assert torch.equal(classifier.logits(NEW), fit().logits(NEW))
+    assert len(classifier.update(remove=classifier.photos[:2]).photos) == 10
+
+
+def test_a_failed_update_changes_nothing(fit, tmp_path):
+    classifier = fit()
+    before = classifier.logits(NEW)
+    for change, message in [
+        ({"remove": ["oak", "雀"]}, "two classes or more"),
+        ({"remove": ["oaks"]}, "Did you mean 'oak'"),
+        ({"photos": {"Oak": NEW}}, "Are 'Oak' and 'oak' one class"),
+        ({"photos": {"elm": tmp_path / "missing.jpg"}, "remove": ["oak"]}, "no such file"),
+        ({"photos": NEW, "labels": ["elm"]}, "one label for each image"),
+        ({"photos": {"elm": to_tensor(NEW[0]) - 0.5}}, "Do not normalise"),
+        ({"photos": {"elm": torch.zeros(40, 40, 3)}}, r"must be \[3, height, width\]"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            classifier.update(**change)
+    assert torch.equal(classifier.logits(NEW), before)
+
+
+def test_what_would_give_a_wrong_answer_is_refused(fit, monkeypatch):
+    for head in ("tim", "watf,inductive=false"):
+        with pytest.raises(UserError, match="is transductive"):
+            fit(head=head)
+    with pytest.raises(UserError, match="needs 19 photos"):
+        fit().predict(NEW, unknown=0.05)
+    monkeypatch.setitem(limits.LIMITS, "local descriptors", 100)
+    with pytest.raises(UserError, match="at most 100 local descriptors"):
+        fit(head="dn4")
+
+
+def test_a_stream_reads_only_a_little_ahead(fit):
+    taken = []
+    predictions = fit().stream(taken.append(1) or NEW[0] for _ in range(10**6))
+    next(predictions)
+    assert len(taken) <= 1024 * (2 * torch.get_num_threads() + 1)
+
+
+@pytest.mark.parametrize("kind", ["logistic", "prototypes", "watf", "frn", "timm"])
+def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, glyphs, tmp_path):
+    if kind == "timm":
+        classifier = Classifier.fit(PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=32)
+    elif kind == "watf":
+        classifier = Classifier.fit(PHOTOS, model=tiny_run("metatrain", glyphs, tmp_path / "run").root)
+        assert classifier.head.name == "watf"
+    else:
+        classifier = fit(head=kind)
+    classifier.export(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert metadata["classes"] == classifier.classes == sorted(COUNTS)
+    for count in (1, 7):
+        images = torch.stack([to_tensor(image.resize((32, 32))) for image in NEW[:count]])
+        logits, probabilities, familiarity = session.run(None, {"images": images.numpy()})
+        np.testing.assert_allclose(logits, classifier.logits(images), rtol=1e-3, atol=2e-3)
+        predictions = classifier.predict(images, unknown=0.2)
+        assert probabilities.max(axis=1) == pytest.approx([each.probability for each in predictions], abs=2e-3)
+        assert (familiarity < metadata["unknown_below"]["0.2"]).tolist() == [each.unknown for each in predictions]
+    assert b"fsldist/" not in (tmp_path / "model.onnx").read_bytes()
