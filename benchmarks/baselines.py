@@ -60,6 +60,15 @@ def logistic_accuracy(features: NDArray[np.float32], labels: NDArray[np.int64], 
     return float((classifier.predict(features[support:]) == labels[support:]).mean())
 
 
+def plain_frn(support: Tensor, query: Tensor, ways: int) -> Tensor:
+    """As `whole_tensor_dn4`. Every query descriptor is rebuilt from every class, through Woodbury's identity."""
+    channels = support.shape[2]
+    rows, flat = support.reshape(ways, -1, channels) / channels**0.5, query.flatten(0, 1) / channels**0.5
+    gram = rows.mT @ rows
+    hat = torch.linalg.inv(gram + rows.shape[1] / channels * torch.eye(channels, device=gram.device)) @ gram
+    return -(flat @ hat - flat).square().sum(dim=2).T.unflatten(0, query.shape[:2]).mean(dim=1)
+
+
 def whole_tensor_dn4(support: Tensor, query: Tensor, ways: int, k: int = 3) -> Tensor:
     """support: [ways * shots, positions, channels], sorted by class; query: [queries, positions, channels]."""
     similarity = F.normalize(query, dim=2) @ F.normalize(support, dim=2).flatten(0, 1).T

@@ -1,7 +1,5 @@
 """The fusion paper's evaluation: 2,000 episodes at 1 and at 5 shots."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,21 +10,24 @@ from torch.utils.data import DataLoader
 
 from benchmarks.baselines import PillowImages, fused_features, logistic_accuracy
 from benchmarks.measuring import Row, now, once, seconds
+from benchmarks.programs import fsldist
 from benchmarks.setting import Setting
 from fsldist.common.hardware import autocast, default_device
 from fsldist.common.parallel import usable_cores
 from fsldist.common.storage import Location
 from fsldist.data.cache import decoded, evaluation_transform
 from fsldist.data.sampling import EpisodeSampler
-from fsldist.evaluation.embedding import Model, embed
+from fsldist.evaluation.embedding import Embedding, embed
+from fsldist.evaluation.episodes import Episodes, score
 from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
-from fsldist.evaluation.scoring import Trial, evaluate, score
-from fsldist.models.backbone import build_backbones
+from fsldist.evaluation.scoring import evaluate
+from fsldist.evaluation.trial import Trial
+from fsldist.models.building import build_backbones
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
 from fsldist.training.config import PretrainRecipe
-from fsldist.training.experiment import Experiment
 
 EPISODES = 2000
 ON_GPU = torch.cuda.is_available()
@@ -36,15 +37,11 @@ SAMPLED_ON_FEATURES = 400
 
 def _run(setting: Setting) -> Run:
     """A run in the scratch folder, with the weights of `--run` or random ones."""
-    run = Run(Location.of(setting.scratch / "evaluated"))
-    if setting.run:
-        given = Run(Location.of(setting.run))
-        run.create(given.record())
-        run.latest.write(given.chosen().read())
-    else:
-        experiment = Experiment(PretrainRecipe(width=setting.width, steps=1), setting.dataset)
-        run.create(experiment.record(1))
-        Checkpoint(1, build_backbones(experiment.networks).state_dict(prefix="backbones.")).save(run.latest)
+    if not setting.run:
+        return setting.untrained(PretrainRecipe(width=setting.width), setting.dataset)
+    run, given = Run(setting.fresh()), Run(Location.of(setting.run))
+    run.create(given.record())
+    run.latest.write(given.chosen().read())
     return run
 
 
@@ -62,7 +59,8 @@ def _plain_scoring(features: NDArray[np.float32], samplers: list[EpisodeSampler]
 
 
 def _our_scoring(features: NDArray[np.float32], trials: list[Trial]) -> float:
-    return seconds(lambda: [score((trial, features, np.arange(len(features))), range(EPISODES)) for trial in trials])
+    jobs = [Episodes(trial, Model({}, {}, 0, 0), features, np.arange(len(features))) for trial in trials]
+    return seconds(lambda: [score(job, range(EPISODES)) for job in jobs])
 
 
 @torch.no_grad()
@@ -108,23 +106,12 @@ def evaluation(setting: Setting) -> Iterator[Row]:
     if with_bf16:
         yield Row("the same, baseline in bf16", with_bf16, ours, "s", "scaled")
 
-    command = [
-        sys.executable,
-        "-m",
-        "fsldist.evaluate",
-        str(run.root),
-        "--data",
-        str(split.root),
-        "--episodes",
-        str(EPISODES),
-    ]
     for actors in sorted({0, setting.workers}):
-        whole = once(lambda: subprocess.run([*command, "--actors", str(actors)], check=True, capture_output=True))  # noqa: B023
-        yield Row(
-            f"the same, as `fsldist evaluate --actors {actors}`", plain, whole, "s", "only our side counts its start-up"
-        )
+        whole = fsldist("evaluate", run.root, "--data", split.root, "--episodes", EPISODES, "--actors", actors)
+        task = f"the same, as `fsldist evaluate --actors {actors}`"
+        yield Row(task, plain, whole.seconds, "s", "only our side counts its start-up", whole.megabytes)
 
-    features = embed((model, split, False), np.arange(len(split)))
+    features = embed(Embedding(model, split, False), np.arange(len(split)))
     scoring = _plain_scoring(features, samplers)
     loader = DataLoader(images, batch_size=128, num_workers=loaders * ON_GPU)
     embedding = once(lambda: [fused_features(backbones.values(), batch.to(device)) for batch, _ in loader])

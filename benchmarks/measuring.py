@@ -1,6 +1,7 @@
 """Clocks, peak memory, and the table of ratios."""
 
 import ctypes
+import functools
 import re
 import statistics
 import time
@@ -10,23 +11,51 @@ from pathlib import Path
 
 import torch
 
+from fsldist.common.hardware import default_device
+from fsldist.models.packed_linear import pack_linear_layers
+
 
 @dataclass(frozen=True)
 class Row:
     task: str
-    baseline: float
+    baseline: float | None
     ours: float
     unit: str
     """Less is better, unless it is a rate."""
     note: str = ""
+    megabytes: float | None = None
+    flop_per_second: float | None = None
+    bf16: bool = False
 
     def __str__(self) -> str:
-        ratio = self.ours / self.baseline if self.unit.endswith("/s") else self.baseline / self.ours
-        baseline, ours = (f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in (self.baseline, self.ours))
-        return f"| {self.task} | {baseline} {self.unit} | {ours} {self.unit} | {ratio:.3g}× | {self.note} |"
+        baseline = ratio = ""
+        if self.baseline:
+            baseline = f"{_number(self.baseline)} {self.unit}"
+            ratio = _number(self.ours / self.baseline if self.unit.endswith("/s") else self.baseline / self.ours) + "×"
+        memory = "" if self.megabytes is None else f"{self.megabytes:,.0f}"
+        share = f"{self.flop_per_second / product_rate(self.bf16):.0%}" if self.flop_per_second else ""
+        cells = self.task, baseline, f"{_number(self.ours)} {self.unit}", ratio, memory, share, self.note
+        return f"| {' | '.join(cells)} |"
 
 
-HEADER = "| task | baseline | fsldist | ratio | note |\n|---|--:|--:|--:|---|"
+HEADER = "| task | baseline | fsldist | ratio | peak MB | of the product rate | note |\n|---|--:|--:|--:|--:|--:|---|"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+@functools.cache
+def product_rate(bf16: bool) -> float:
+    """FLOP a second of a large matrix product, through the faster of torch's two libraries for it."""
+    side = 8192 if torch.cuda.is_available() else 2048
+    matrix = torch.randn(side, side, device=default_device(), dtype=torch.bfloat16 if bf16 else torch.float32)
+    layer = torch.nn.Sequential(torch.nn.Linear(side, side, dtype=matrix.dtype)).requires_grad_(False)
+    ways = [lambda: matrix @ matrix]
+    if matrix.is_cpu and not bf16:
+        pack_linear_layers(layer)
+        ways.append(lambda: layer(matrix))
+    return 2 * side**3 / min(seconds(way, 0.5) for way in ways)
 
 
 def now() -> float:

@@ -1,14 +1,13 @@
 """`prepare` on photos, against a Pillow and ShardWriter loop. Both are whole programs, start-up included."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.measuring import Row, once
+from benchmarks.measuring import Row
+from benchmarks.programs import fsldist, python
 from benchmarks.setting import Setting
 
 CLASSES = 20
@@ -29,7 +28,7 @@ with webdataset.ShardWriter(sys.argv[2] + "/%05d.tar", maxcount=5000, verbose=0)
 """
 
 
-def _write_photos(folder: Path, size: tuple[int, int], count: int) -> None:
+def write_photos(folder: Path, size: tuple[int, int], count: int) -> None:
     """Noise at several scales, which makes JPEG files about as large as photos'. Each class repeats one."""
     generator = np.random.default_rng(0)
     for number in range(CLASSES):
@@ -43,16 +42,11 @@ def _write_photos(folder: Path, size: tuple[int, int], count: int) -> None:
 
 
 def preparing(setting: Setting) -> Iterator[Row]:
-    for (width, height), count in PHOTOS.items():
-        photos, plain, ours = (setting.scratch / f"{name}-{width}" for name in ("photos", "plain", "ours"))
-        _write_photos(photos, (width, height), count)
+    for size, count in PHOTOS.items():
+        photos, plain, ours = setting.fresh_path(), setting.fresh_path(), setting.fresh_path()
+        write_photos(photos, size, count)
         plain.mkdir()
-        kilobytes = (photos / "0" / "0.jpg").stat().st_size / 1000
-        times = _program("-c", PLAIN, photos, plain), _program("-m", "fsldist.prepare", photos, "--out", ours)
-        yield Row(
-            f"prepare, {count:,} photos of {width} × {height}", *times, "s", f"synthetic, {kilobytes:,.0f} kB each"
-        )
-
-
-def _program(*arguments: str | Path) -> float:
-    return once(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+        baseline, command = python("-c", PLAIN, photos, plain), fsldist("prepare", photos, "--out", ours)
+        task = f"prepare, {count:,} photos of {size[0]} × {size[1]}"
+        note = f"synthetic, {(photos / '0' / '0.jpg').stat().st_size / 1000:,.0f} kB each"
+        yield Row(task, baseline.seconds, command.seconds, "s", note, command.megabytes)

@@ -1,18 +1,18 @@
 """What a second worker or actor gains, and what validation and a search cost. Each needs Ray and two cores."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.measuring import Row, once
+from benchmarks.programs import fsldist
 from benchmarks.setting import Setting
 from benchmarks.training import our_rate
 from fsldist.data.sampling import EpisodeSampler
-from fsldist.evaluation.embedding import Model
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.evaluation.scoring import Trial, evaluate
-from fsldist.models.backbone import Backbone
+from fsldist.evaluation.model import Model
+from fsldist.evaluation.scoring import evaluate
+from fsldist.evaluation.trial import Trial
+from fsldist.models.building import build_backbone
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.resources import Share
 from fsldist.training.config import MetatrainRecipe, PretrainRecipe
@@ -33,7 +33,7 @@ def scaling(setting: Setting) -> Iterator[Row]:
         )
 
         (architecture,) = MetatrainRecipe(backbone="conv4").architectures(84).values()
-        weights = {name: tensor.numpy() for name, tensor in Backbone(architecture).state_dict().items()}
+        weights = {name: tensor.numpy() for name, tensor in build_backbone(architecture).state_dict().items()}
         model = Model({"backbone": architecture}, {"backbone": weights}, 84, 0)
         trials = [Trial(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
         one, two = (_actor_rate(model, trials, actors) for actors in (1, 2))
@@ -51,22 +51,10 @@ def search(setting: Setting) -> Iterator[Row]:
     """Trials of one step, so that all of their time is overhead."""
     (space := setting.scratch / "space.toml").write_text(f"asha = false\n[space]\nseed = {list(range(max(TRIALS)))}")
     (recipe := setting.scratch / "recipe.toml").write_text('base = "demo"\nval_episodes = 1')
-    command = [
-        sys.executable,
-        "-m",
-        "fsldist.tune",
-        space,
-        "--data",
-        str(setting.dataset.root),
-        "--recipe",
-        recipe,
-        "--steps",
-        "1",
-    ]
+    arguments = [space, "--data", setting.dataset.root, "--recipe", recipe, "--steps", 1]
 
     def seconds(trials: int) -> float:
-        more = ["--trials", str(trials), "--out", setting.scratch / f"search-{trials}"]
-        return once(lambda: subprocess.run([*command, *more], check=True, capture_output=True))  # type: ignore[list-item]
+        return fsldist("tune", *arguments, "--trials", trials, "--out", setting.fresh()).seconds
 
     few, many = map(seconds, TRIALS)
     each = (many - few) / (TRIALS[1] - TRIALS[0])

@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,12 +16,12 @@ from benchmarks.measuring import Row, now
 from benchmarks.setting import Setting
 from fsldist.common.hardware import autocast, default_device
 from fsldist.common.parallel import usable_cores
-from fsldist.common.storage import Location
 from fsldist.data.manifest import Dataset
 from fsldist.data.sampling import BatchSampler, EpisodeSampler, Sampler
-from fsldist.evaluation.scoring import Trial
+from fsldist.evaluation.trial import Trial
 from fsldist.evaluation.validation import validate
-from fsldist.models.backbone import Backbone, descriptors
+from fsldist.models.backbone import descriptors
+from fsldist.models.building import build_backbone
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.launch import launch_training
@@ -44,7 +43,7 @@ def our_rate(
     """Images a second and TFLOP a second, as the loop logs them, without its first interval."""
     recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers.count))
     experiment = Experiment(recipe if actors.count else replace(recipe, validations=0), data)
-    run = Run(Location.of(setting.scratch / uuid.uuid4().hex))
+    run = Run(setting.fresh())
     experiment.start(run, max(1, workers.count))
     job, events = Job(run, data.split("train"), checkpoint_seconds=1e9), list[Event]()
     with Cluster() as cluster, ThreadPoolExecutor(1) as thread:
@@ -97,15 +96,24 @@ def plain_rate(
     return max(rates)
 
 
-def pretraining(setting: Setting) -> Iterator[Row]:
-    data, recipe = setting.dataset, PretrainRecipe(width=setting.width)
+def plain_pretraining(data: Dataset, recipe: PretrainRecipe, steps: int, bf16: bool = False) -> float:
     split, size = data.split("train"), data.description.size
-    model = PlainFusion(recipe.architectures(size), len(split.classes), recipe)
+    model = PlainFusion(recipe.architectures(size), len(split.classes), size, recipe)
     optimizer = torch.optim.SGD(model.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    sampler = BatchSampler(split, recipe.batch_size, 0)
+    return plain_rate(data, sampler, model, optimizer, lambda x, y: model(x, y, 1.0)[0], steps, bf16)
+
+
+def pretraining(setting: Setting) -> Iterator[Row]:
+    for data in [setting.dataset, *[setting.large_images] * ON_GPU]:
+        yield from _pretraining(setting, data)
+
+
+def _pretraining(setting: Setting, data: Dataset) -> Iterator[Row]:
+    recipe, size = PretrainRecipe(width=setting.width), data.description.size
 
     def baseline(bf16: bool) -> float:
-        sampler = BatchSampler(split, recipe.batch_size, 0)
-        return plain_rate(data, sampler, model, optimizer, lambda x, y: model(x, y, 1.0)[0], 20, bf16)
+        return plain_pretraining(data, recipe, 20, bf16)
 
     task = f"pretraining, {size} px, width {setting.width:g}"
     plain, with_bf16 = baseline(False), baseline(True) if ON_GPU else None
@@ -135,19 +143,23 @@ def episodes(setting: Setting) -> Iterator[Row]:
         yield from _episodes(setting, recipe)
 
 
-def _episodes(setting: Setting, recipe: MetatrainRecipe) -> Iterator[Row]:
-    data = setting.large_images
+def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
+    """Episodes a second."""
     sampler = EpisodeSampler(data.split("train"), recipe.ways, recipe.shots, recipe.queries, 0)
     (architecture,) = recipe.architectures(data.description.size).values()
-    model = Backbone(architecture)
+    model = build_backbone(architecture)
     targets = torch.tensor(sampler.labels[sampler.support_size :], device=default_device())
 
     def loss(images: Tensor, _: Tensor) -> Tensor:
         support, query = descriptors(model(images)).tensor_split([sampler.support_size])
         return F.cross_entropy(whole_tensor_dn4(support, query, recipe.ways), targets)
 
-    count = len(sampler.labels)
-    plain = plain_rate(data, sampler, model, torch.optim.Adam(model.parameters()), loss, 3) / count
+    return plain_rate(data, sampler, model, torch.optim.Adam(model.parameters()), loss, steps) / len(sampler.labels)
+
+
+def _episodes(setting: Setting, recipe: MetatrainRecipe) -> Iterator[Row]:
+    data, count = setting.large_images, recipe.ways * (recipe.shots + recipe.queries)
+    plain = plain_episodes(data, recipe, 3)
     name = "Conv-4" if recipe.backbone == "conv4" else f"ResNet-12 of width {recipe.width:g}"
     for head in ("watf", "dn4") if (recipe.backbone, recipe.shots) == ("conv4", 5) else ("watf",):
         ours = our_rate(setting, data, replace(recipe, head=head), 15)[0] / count

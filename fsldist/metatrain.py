@@ -7,6 +7,7 @@ from fsldist.cli.parsing import named_options, run
 from fsldist.cli.training import Launch, parse_training, run_training
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
+from fsldist.training.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ def main(arguments: Sequence[str]) -> None:
     launch, recipe = parse_training("metatrain", __doc__, arguments, MetatrainLaunch)
     initial = None
     if launch.init:
+        if not (trained := Trained(launch.init)).run:
+            raise UserError(f"--init takes a run. To start from a pretrained model, give --backbone {launch.init}.")
+        names = trained.networks(launch.network or "both")
+
         from fsldist.training.initial import load_initial
 
-        initial = load_initial(launch.init, launch.network)
+        initial = load_initial(trained, "local" if "local" in names else names[0])
         shape = {name: getattr(initial.architecture, name) for name in ("backbone", "width", "pooled_blocks")}
         for name in named_options(arguments) & set(shape):
             if getattr(recipe, name) != shape[name]:

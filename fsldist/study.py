@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 from annotated_types import Ge, Le, MinLen
 
+from fsldist.cli.comparing import score_contest
 from fsldist.cli.parsing import parse, run
 from fsldist.cli.training import Execution, default_recipe
 from fsldist.common.bounds import Count, Counts, EpisodeCount
@@ -77,16 +78,14 @@ def _grids(options: Options) -> list["Grid"]:
 
 
 def _rows(grid: "Grid", options: Options) -> list["Row"]:
-    from fsldist.comparison.contest import run_contest
     from fsldist.evaluation.cost import cost
-    from fsldist.runtime.evaluate_run import evaluate_runs
 
     contenders, recipe = grid.contenders(), grid.base
     if grid.study.costs:
         costs = {c.name: cost(c.seeds[0].model(c.seeds[0].networks(c.network))) for c in contenders}
         contenders = [replace(contender, more=contender.more | costs[contender.name]) for contender in contenders]
     episodes = options.episodes or recipe.test_episodes or type(recipe).test_episodes
-    return run_contest(contenders, episodes, lambda scorings: evaluate_runs(scorings, options.actors, reuse=True))
+    return score_contest(contenders, episodes, options.actors)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -10,10 +10,11 @@ from annotated_types import MinLen
 
 from fsldist.cli.episodes import EpisodeOptions
 from fsldist.comparison.contest import Contender, by_experiment, run_contest
-from fsldist.training.trained import Trained
+from fsldist.training.trained import Scoring, Trained
 
 if TYPE_CHECKING:
     from fsldist.comparison.paired import Row
+    from fsldist.runs.results import Result
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,14 @@ class ComparisonOptions(EpisodeOptions):
         return found
 
     def rows(self, contenders: Sequence[Contender]) -> list["Row"]:
+        episodes = self.episodes or max(contender.seeds[0].test_episodes for contender in contenders)
+        return score_contest(contenders, episodes, self.actors)
+
+
+def score_contest(contenders: Sequence[Contender], episodes: int, actors: int | None) -> list["Row"]:
+    def scorer(scorings: Sequence[Scoring]) -> list[list["Result"]]:
         from fsldist.runtime.evaluate_run import evaluate_runs
 
-        episodes = self.episodes or max(contender.seeds[0].test_episodes for contender in contenders)
-        return run_contest(contenders, episodes, lambda scorings: evaluate_runs(scorings, self.actors, reuse=True))
+        return evaluate_runs(scorings, actors, reuse=True)
+
+    return run_contest(contenders, episodes, scorer)

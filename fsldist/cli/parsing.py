@@ -1,6 +1,7 @@
 """Command lines to checked options, and a user's mistakes to one message each."""
 
 import dataclasses
+import gc
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -37,6 +38,7 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Names come in any script.
+    gc.set_threshold(50_000)  # Collecting while torch is imported, and again on exit, would add half a second.
     try:
         main(sys.argv[1:] if arguments is None else arguments)
     except BaseException as error:
@@ -46,3 +48,5 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
         if isinstance(error, UserError | OSError):
             sys.exit(f"error: {error}")
         raise
+    finally:
+        gc.freeze()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from fsldist.evaluation.head_choice import FEATURE_SETTINGS
 from fsldist.evaluation.statistics import summary, with_interval
 from fsldist.runs.results import Result
 
@@ -17,5 +18,6 @@ def print_results(results: Sequence[Result], as_json: bool = False) -> None:
         print(f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:")
     for row in rows:
         head = row["head"] + ", transductive" * row["transductive"] + ", pretrained" * row["pretrained"]
+        head += "".join(f", {name} = {row['settings'][name]}" for name in FEATURE_SETTINGS if name in row["settings"])
         kind = f"{row['ways']}-way {row['shots']}-shot"
         print(f"  {kind}  {with_interval(row['accuracy'], row['ci95'])}%  ({head}, {row['episodes']:,} episodes)")

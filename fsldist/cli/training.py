@@ -15,7 +15,7 @@ from fsldist.common.errors import UserError
 from fsldist.common.storage import home, output_location
 from fsldist.models.architecture import TIMM
 from fsldist.runs.run import Run
-from fsldist.runtime.resources import Request
+from fsldist.runtime.resources import Request, check_workers
 from fsldist.training.config import Recipe
 from fsldist.training.recipes import load_recipe, refuse_idle
 
@@ -87,6 +87,7 @@ def parse_training(
 
 
 def run_training(launch: Launch, recipe: Recipe, initial: "Initial | None" = None) -> None:
+    check_workers(launch.workers, recipe.groups_per_step)
     out = output_location(launch.out) if launch.out else None
     from fsldist.data.locate import locate
     from fsldist.training.experiment import Experiment

@@ -24,13 +24,19 @@ class Plugin:
     def source_hash(self) -> str:
         return hashlib.sha256(self.path.read_bytes()).hexdigest()[:16]
 
-    def arguments(self) -> list[str]:
-        """Those of the file's `__init__`, read without importing it, and torch with it."""
+    def _body(self) -> list[ast.stmt]:
+        """Of the file's last class, read without importing it, and torch with it."""
         classes = [node for node in ast.parse(self.path.read_bytes(), self.path).body if isinstance(node, ast.ClassDef)]
-        for node in classes[-1].body if classes else []:
+        return classes[-1].body if classes else []
+
+    def arguments(self) -> list[str]:
+        for node in self._body():
             if isinstance(node, ast.FunctionDef) and node.name == "__init__":
                 return [argument.arg for argument in node.args.args[1:] + node.args.kwonlyargs]
         return []
+
+    def states(self, line: str) -> bool:
+        return line in map(ast.unparse, self._body())
 
     def load(self, base: type) -> Any:
         """The file's last class."""

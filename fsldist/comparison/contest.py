@@ -50,7 +50,6 @@ def by_experiment(models: Sequence[Trained]) -> dict[str, list[Trained]]:
 def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) -> list["Row"]:
     """Contenders with the same number of shots are compared."""
     from fsldist.comparison.paired import Entrant, paired_rows, refuse_unpaired
-    from fsldist.evaluation.trial import episodes_fingerprint
 
     heats: dict[int, list[Contender]] = defaultdict(list)
     wanted: dict[tuple[Trained, str], list[Contender]] = defaultdict(list)
@@ -61,7 +60,7 @@ def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) 
     for heat in heats.values():
         if len({contender.name for contender in heat}) < len(heat):
             raise UserError("Two lines of the table have the same name.")
-        refuse_unpaired({_described(c): episodes_fingerprint(c.sampler, c.seeds[0].input_size) for c in heat})
+        refuse_unpaired({_described(c): c.sampler.fingerprint(c.seeds[0].input_size) for c in heat})
     scorings = [
         Scoring(model, model.networks(network), [model.trial(c.head, c.sampler) for c in lines], episodes)
         for (model, network), lines in wanted.items()

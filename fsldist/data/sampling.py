@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fsldist.common.errors import UserError, listing
+from fsldist.common.hashing import fingerprint
 from fsldist.common.randomness import distinct, permutation, uniform
 from fsldist.data.manifest import Split
 
 Rows = NDArray[np.int64]
+# Raise it when the test transform or the drawing of episodes changes: older results then no longer pair.
+PROTOCOL_VERSION = 1
 
 
 class Sampler(Protocol):
@@ -59,6 +62,11 @@ class EpisodeSampler:
                 f"In the {split.name} split of {split.data.name}:{listing(small)}\n"
                 "Add images, or ask for fewer shots or --queries."
             )
+
+    def fingerprint(self, size: int) -> str:
+        """Of these episodes, as a network that takes `size` pixels sees them."""
+        drawing = (self.split.name, self.ways, self.shots, self.queries, self.seed)
+        return fingerprint(PROTOCOL_VERSION, self.split.fingerprint, size, drawing)
 
     @property
     def support_size(self) -> int:

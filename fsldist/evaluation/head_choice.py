@@ -13,6 +13,7 @@ from fsldist.common.settings import checked
 if TYPE_CHECKING:
     from fsldist.heads import Head
 
+FEATURE_SETTINGS = ("centre", "crops", "support_copies")
 _ARGUMENT_OF = {"c": "C", "k": "k", "temperature": "temperature", "inductive": "transductive"}
 
 
@@ -91,14 +92,17 @@ class HeadChoice:
         return ",".join([self.name, *(f"{name}={json.dumps(value)}" for name, value in settings.items())])
 
     def _features_unlike(self, other: "HeadChoice") -> dict[str, Any]:
-        names = ("centre", "crops", "support_copies")
-        return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(other, name)}
+        return {name: getattr(self, name) for name in FEATURE_SETTINGS if getattr(self, name) != getattr(other, name)}
 
     @property
     def kind(self) -> "type[Head]":
         from fsldist.heads import Head
 
         return head_plugin(self.name).load(Head)
+
+    @property
+    def is_trainable(self) -> bool:
+        return not head_plugin(self.name).states("trainable = False") and self.kind.trainable
 
     @property
     def is_centred(self) -> bool:

@@ -2,20 +2,11 @@
 
 from dataclasses import dataclass
 
-from fsldist.common.hashing import fingerprint
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.runs.results import Conditions
-
-# Raise it when the test transform or the drawing of episodes changes: older results then no longer pair.
-PROTOCOL_VERSION = 1
-
-
-def episodes_fingerprint(sampler: EpisodeSampler, size: int) -> str:
-    drawing = (sampler.split.name, sampler.ways, sampler.shots, sampler.queries, sampler.seed)
-    return fingerprint(PROTOCOL_VERSION, sampler.split.fingerprint, size, drawing)
 
 
 @dataclass(frozen=True)
@@ -34,7 +25,7 @@ class Trial:
             queries=sampler.queries,
             episodes=episodes,
             transductive=self.head.build().transductive,
-            fingerprint=episodes_fingerprint(sampler, model.size),
+            fingerprint=sampler.fingerprint(model.size),
             data=split.data.title,
             split=split.name,
             networks=list(model.networks),

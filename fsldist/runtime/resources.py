@@ -69,6 +69,14 @@ class Plan:
         return workers + (f", with {self.actors.describe('evaluation actor')}" if self.actors.count else "")
 
 
+def check_workers(workers: int | None, groups_per_step: int | None) -> None:
+    if groups_per_step and workers and workers > groups_per_step:
+        raise UserError(
+            f"A step of this run has {groups_per_step} group(s), too few for {workers} workers. "
+            f"Use --workers {groups_per_step}, or start a run with --groups-per-step {workers}."
+        )
+
+
 def plan_training(nodes: list[Node], request: Request, groups_per_step: int | None, most_runs: int = 1) -> Plan:
     """Room for the actors, and for as many runs at once as fit, up to `most_runs`."""
     gpus, cpus = sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
@@ -78,11 +86,7 @@ def plan_training(nodes: list[Node], request: Request, groups_per_step: int | No
     if workers is None:
         # On CPUs, a recipe that leaves the step open keeps the paper's: one worker, with every core.
         workers = max(1, min(gpus if gpus_each else room, groups_per_step or (gpus if gpus_each else 1)))
-    if groups_per_step and workers > groups_per_step:
-        raise UserError(
-            f"A step of this run has {groups_per_step} group(s), too few for {workers} workers. "
-            f"Use --workers {groups_per_step}, or start a run with --groups-per-step {workers}."
-        )
+    check_workers(workers, groups_per_step)
     if workers > 1 and 0 < gpus_each < 1:
         raise UserError("The workers of one run cannot share a GPU, as NCCL refuses that. Use --workers 1.")
     if workers > room:

@@ -23,5 +23,5 @@ def recipe_with(recipe: Recipe, head: HeadChoice) -> Recipe | None:
     """The recipe with this head, if it can have it."""
     settings: Values = {"head": head.name, "inductive": not head.transductive} | vars(head)
     changed = replace(recipe, **{name: value for name, value in settings.items() if hasattr(recipe, name)})
-    can_train = head.kind.trainable or not hasattr(recipe, "head")
+    can_train = head.is_trainable or not hasattr(recipe, "head")
     return changed if changed.head_choice == head and can_train else None

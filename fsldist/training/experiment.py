@@ -77,7 +77,7 @@ class Experiment:
                     f"The run of --init was trained on {len(seen)} of this data's {sampler.split.name} classes, "
                     f"so they would not be new to it:{listing(map(repr, seen))}"
                 )
-        if isinstance(recipe, MetatrainRecipe) and not recipe.head_choice.kind.trainable:
+        if isinstance(recipe, MetatrainRecipe) and not recipe.head_choice.is_trainable:
             raise UserError(f"No backbone can be trained through the {recipe.head} head. It is for `evaluate`.")
 
     def val_sampler(self) -> EpisodeSampler | None:

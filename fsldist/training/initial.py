@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fsldist.common.errors import unknown
-from fsldist.common.storage import Location
+from fsldist.evaluation.model import as_tensors
 from fsldist.models.architecture import Architecture
 from fsldist.models.pretrained import fetch
 from fsldist.runs.checkpoints import Checkpoint
-from fsldist.runs.run import Run
 from fsldist.training.config import EPISODIC_NETWORK
+from fsldist.training.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -25,15 +24,13 @@ class Initial:
     """For `run.json`. Its `weights`, a hash, are part of the new run's identity; the path is not."""
 
 
-def load_initial(place: str, network: str | None) -> Initial:
-    run = Run(Location.of(place))
-    record = run.record()
-    network = network or ("local" if "local" in record.networks else next(iter(record.networks)))
-    if network not in record.networks:
-        raise unknown("network", network, record.networks)
-    weights = Checkpoint.load(run.chosen()).backbone(network)
-    origin = {"run": str(run.root), "network": network}
-    return _initial(Architecture(**record.networks[network]), weights, record.training_classes, origin)
+def load_initial(trained: Trained, network: str) -> Initial:
+    model = trained.model([network])
+    assert trained.run and trained.record
+    origin = {"run": str(trained.run.root), "network": network}
+    return _initial(
+        model.networks[network], as_tensors(model.weights[network]), trained.record.training_classes, origin
+    )
 
 
 @functools.cache

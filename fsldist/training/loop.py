@@ -22,7 +22,7 @@ from fsldist.training.recipes import stored_recipe
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
 
-SHOWN_IMAGES = 16
+SHOWN_IMAGES = 8
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-import torch
-
 from fsldist.common.messages import progress, say
 from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.runs.board import Board, open_board
 from fsldist.runs.results import Result
 from fsldist.runs.run import Run
 from fsldist.training.events import HISTOGRAM_RANGE, Candidate, Emit, Event, Progress, Started
-from fsldist.training.loop import SHOWN_IMAGES
 
 OnResult = Callable[[Result], None] | None
 
@@ -32,10 +29,8 @@ class _Monitor:
         self.raise_failures()
         match event:
             case Started(step, views):
-                from torchvision.utils import make_grid
-
                 self.board = self.stack.enter_context(open_board(self.run.tensorboard / "train", step))
-                self.board.writer.add_image("train/views", make_grid(torch.tensor(views), SHOWN_IMAGES), step)
+                self.board.writer.add_images("train/views", views, step)
                 self.advance(step)
             case Progress(step, values):
                 assert self.board

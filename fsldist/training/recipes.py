@@ -34,6 +34,18 @@ _WATF_CPU = replace(
 SHIPPED: dict[str, dict[str, Recipe]] = {
     "pretrain": {
         "paper": PretrainRecipe(),
+        "fast": PretrainRecipe(
+            epochs=60,
+            batch_size=128,
+            optimizer="muon",
+            lr=0.01,
+            weight_decay=0.05,
+            schedule="cosine",
+            warmup=0.05,
+            crops=6,
+            validations=8,
+            validate_untrained=False,
+        ),
         "cpu": PretrainRecipe(
             width=0.25, epochs=5, groups_per_step=2, lr=0.05, schedule="cosine", warmup=0.03, validations=4
         ),
@@ -52,6 +64,9 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
     },
     "metatrain": {
         "paper": _WATF_PAPER,
+        "fast": replace(
+            _WATF_CPU, episodes=50_000, groups_per_step=None, optimizer="muon", warmup=0.05, validations=10
+        ),
         "cpu": _WATF_CPU,
         "finetune": replace(
             _WATF_CPU, episodes=2000, groups_per_step=None, lr=2e-5, temperature=0.05, val_episodes=300

@@ -21,7 +21,7 @@ COMMON = {"steps": 20, "drops": (0.5,), "drop_factor": 1e-9, "validations": 0, "
 RECIPES = {
     "fusion": PretrainRecipe(width=0.1, batch_size=8, **COMMON),
     "watf": MetatrainRecipe(backbone="conv4", width=0.5, queries=3, temperature=0.1, groups_per_step=2, **COMMON),
-    "fast": PretrainRecipe(width=0.1, batch_size=8, optimizer="muon", **COMMON | {"lr": 0.002}),
+    "muon": PretrainRecipe(width=0.1, batch_size=8, optimizer="muon", **COMMON | {"lr": 0.002}),
     "frn": MetatrainRecipe(backbone="conv4", width=0.5, queries=3, head="frn", groups_per_step=1, **COMMON),
 }
 

@@ -1,0 +1,85 @@
+"""The sweep of `fit`, `predict` and `export`, as whole programs, on synthetic JPEG files of 500 × 375."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from benchmarks.measuring import Row, once
+from benchmarks.preparing import CLASSES, write_photos
+from benchmarks.programs import fsldist, python
+from benchmarks.setting import Setting
+from fsldist.common.hardware import default_device
+from fsldist.common.normalisation import MEAN, STD
+from fsldist.data import synthetic
+from fsldist.evaluation.model import Model, as_tensors
+from fsldist.heads.base import unit
+from fsldist.models.building import build_backbones
+from fsldist.training.config import PretrainRecipe
+from fsldist.training.meter import forward_flops
+from fsldist.training.trained import Trained
+
+FOLDER = 5000
+SAMPLED = 100
+
+
+def _write_classes(folder: Path, classes: int) -> Path:
+    """Five different photos of each."""
+    for sample in synthetic.samples({"test": classes}, 5):
+        (path := folder / f"{sample.source}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(sample.content).resize((500, 375)).save(path, quality=92)  # type: ignore[arg-type]
+    return folder
+
+
+@torch.no_grad()
+def _plain_seconds(model: Model, paths: list[Path]) -> float:
+    """For one photo, in a loop over the same networks: Pillow, torchvision's transforms, a batch of one."""
+    device, backbones = default_device(), build_backbones(model.networks).eval()
+    for name, backbone in backbones.to(device).items():
+        backbone.load_state_dict(as_tensors(model.weights[name]))
+    steps = [transforms.Resize(round(model.size * 92 / 84)), transforms.CenterCrop(model.size), transforms.ToTensor()]
+    transform = transforms.Compose([*steps, transforms.Normalize(MEAN, STD)])
+    prototypes = torch.randn(CLASSES, model.feature_shape(local=False)[1], device=device)
+
+    def classify(path: Path) -> int:
+        inputs = transform(Image.open(path).convert("RGB"))[None].to(device)
+        features = torch.cat([unit(each.features(inputs, False)[0, 0]) for each in backbones.values()])  # type: ignore[operator]
+        return int((prototypes @ features).softmax(dim=0).argmax())
+
+    classify(paths[0])
+    return once(lambda: list(map(classify, paths))) / len(paths)
+
+
+def classifying(setting: Setting) -> Iterator[Row]:
+    few, many, folder = _write_classes(setting.fresh_path(), CLASSES), setting.fresh_path(), setting.fresh_path()
+    _write_classes(many, FOLDER // 5)
+    write_photos(folder, (500, 375), FOLDER)
+    paths = sorted(folder.glob("*/*.jpg"))[:: FOLDER // SAMPLED]
+    imports = min(python("-c", "import torch, torchvision").seconds for _ in range(3))
+    ours = setting.run or str(setting.untrained(PretrainRecipe(width=setting.width), setting.large_images).root)
+    for source in (ours, *setting.models):
+        model, file = Trained(source).model(), setting.fresh_path()
+        name = f"{source if model.pretrained else 'a run'}, {model.size} px"
+        flops, plain = forward_flops(build_backbones(model.networks), model.size), _plain_seconds(model, paths)
+        timed = functools.partial(_timed, name, flops)
+        yield timed("fit, 1,000 classes of 5", FOLDER, None, "fit", many, "--model", source, "--out", setting.fresh())
+        yield timed("fit, 20 classes of 5", 100, None, "fit", few, "--model", source, "--out", file)
+        one = min(fsldist("predict", file, paths[0]) for _ in range(3))
+        yield Row(
+            "predict, 1 photo",
+            imports,
+            one.seconds,
+            "s",
+            f"{name}; the baseline only imports torch and torchvision",
+            one.megabytes,
+        )
+        yield timed("predict, 5,000 photos", FOLDER, FOLDER * plain, "predict", file, folder)
+        yield timed("export", 0, None, "export", file, "--out", f"{file}.onnx")
+
+
+def _timed(model: str, flops: int, task: str, photos: int, baseline: float | None, *arguments: object) -> Row:
+    seconds, memory = fsldist(*arguments)
+    return Row(task, baseline, seconds, "s", model, memory, photos * flops / seconds)

@@ -1,0 +1,160 @@
+"""The sweep of heads: each on ready features, with one axis changed at a time, beside its peer's loop."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
+from benchmarks.measuring import Row, once, peak_megabytes
+from benchmarks.setting import Setting
+from fsldist.common.hardware import default_device
+from fsldist.common.storage import Location
+from fsldist.data.manifest import Description, Split
+from fsldist.data.sampling import EpisodeSampler, Rows
+from fsldist.evaluation.episodes import Episodes, score
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.model import Model
+from fsldist.evaluation.trial import Trial
+from fsldist.heads.base import unit
+
+PEER_SECONDS = 1.0
+PEER_BYTES = 1.5e9
+TIM_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Case:
+    episodes: int
+    ways: int = 5
+    shots: int = 5
+    queries: int = 15
+    shape: tuple[int, int] = (1, 640)
+
+
+_POOLED, _LOCAL = Case(2000), Case(10, shape=(441, 64))
+POOLED_CASES = {
+    "": _POOLED,
+    "1-shot": replace(_POOLED, shots=1),
+    "20-shot": replace(_POOLED, shots=20, episodes=500),
+    "20-way": replace(_POOLED, ways=20, episodes=200),
+    "100-way": replace(_POOLED, ways=100, episodes=10),
+    "10× episodes": replace(_POOLED, episodes=20_000),
+}
+LOCAL_CASES = {
+    "": _LOCAL,
+    "1-shot": replace(_LOCAL, shots=1),
+    "20-shot": replace(_LOCAL, shots=20, episodes=3),
+    "100-way, 1 query": replace(_LOCAL, ways=100, queries=1, episodes=1),
+    "32 px": replace(_LOCAL, shape=(64, 64), episodes=200),
+    "224 px, 3 queries": replace(_LOCAL, shape=(3136, 64), queries=3, episodes=1),
+    "ResNet-12": replace(_LOCAL, shape=(25, 640), episodes=100),
+}
+
+
+def heads(setting: Setting) -> Iterator[Row]:
+    for names, cases in (
+        (("logistic", "prototypes", "simpleshot", "tim"), POOLED_CASES),
+        (("watf", "dn4", "frn"), LOCAL_CASES),
+    ):
+        for name in names:
+            yield from (_timed(name, label, case) for label, case in cases.items())
+
+
+def _features(case: Case) -> tuple[EpisodeSampler, Tensor]:
+    """Clusters that overlap, with a common offset, as a network's features do."""
+    classes = max(20, case.ways)
+    each = 12_000 // classes if case.shape[0] == 1 else case.shots + case.queries
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(classes, each, *case.shape, generator=generator)
+    features += 1 + 0.15 * torch.randn(classes, 1, 1, case.shape[1], generator=generator)
+    names, shapes = list(map(str, range(classes))), np.zeros((classes * each, 2), np.int32)
+    split = Split("test", Location(""), Description("", 0), names, np.full(classes, each), names, shapes, [], "")
+    return EpisodeSampler(split, case.ways, case.shots, case.queries, 0), features.flatten(0, 1)
+
+
+def _timed(name: str, label: str, case: Case) -> Row:
+    sampler, features = _features(case)
+    head = HeadChoice().changed(f"tim,steps={TIM_STEPS}" if name == "tim" else name)
+    job = Episodes(Trial(head, sampler), Model({}, {}, 0, 0), features.numpy(), np.arange(len(features)))
+    memory = peak_megabytes(lambda: score(job, range(min(case.episodes, job.per_call))))  # It also warms up.
+    times = [once(lambda: score(job, range(case.episodes)))]
+    while sum(times) < 1:
+        times.append(once(lambda: score(job, range(case.episodes))))
+    ours = float(np.median(times)) / case.episodes
+    peer, peer_name = _peer_seconds(name, sampler, features.to(default_device()))
+    flops = _flops(name, case)
+    return Row(
+        ", ".join(filter(None, [name, label])),
+        1000 * peer,
+        1000 * ours,
+        "ms",
+        peer_name,
+        memory,
+        flops and flops / ours,
+    )
+
+
+def _flops(name: str, case: Case) -> float | None:
+    """Of an episode's products. WATF counts as DN4, though it skips the pairs that it drops."""
+    (positions, channels), support, queries = case.shape, case.ways * case.shots, case.ways * case.queries
+    if name in ("watf", "dn4"):
+        return 2 * queries * support * positions**2 * channels
+    passes = {"prototypes": 1, "simpleshot": 1, "tim": 2 * TIM_STEPS}
+    return 2 * passes[name] * (support + queries) * case.ways * channels if name in passes else None
+
+
+@torch.no_grad()
+def _peer_seconds(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[float, str]:
+    """For one episode, with the number of threads that does best."""
+    episode, scale, peer_name = _peer(name, sampler, features)
+    rows, threads, times = sampler.rows(range(2000)), torch.get_num_threads(), []
+    for count in {threads, 1 if features.shape[1] == 1 else threads}:
+        with threadpool_limits(count):
+            torch.set_num_threads(count)
+            spent = [once(lambda: episode(rows[0]))]
+            while sum(spent) < PEER_SECONDS / 2 and len(spent) < len(rows):
+                spent.append(once(lambda: episode(rows[len(spent)])))  # noqa: B023
+            times.append(float(np.median(spent)))
+    torch.set_num_threads(threads)
+    return scale * min(times), peer_name
+
+
+def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callable[[Rows], object], float, str]:
+    """What scores an episode, or as many of its queries as fit in memory; the factor to all of them; its name."""
+    size, all_labels = sampler.support_size, sampler.labels
+    labels, truth = torch.tensor(all_labels, device=features.device).tensor_split([size])
+    if name == "logistic":
+        points = unit(features[:, 0]).cpu().numpy()
+        return lambda rows: logistic_accuracy(points[rows], all_labels, size), 1, "scikit-learn"
+    if name in ("watf", "dn4", "frn"):
+        _, positions, channels = features.shape
+        each = 4 * positions * (3 * sampler.ways * channels if name == "frn" else size * positions)
+        fitting, plain = (
+            max(1, min(len(truth), int(PEER_BYTES / each))),
+            plain_frn if name == "frn" else whole_tensor_dn4,
+        )
+        note = "plain torch" + f", scaled from {fitting} of the queries" * (fitting < len(truth))
+        return (
+            lambda r: plain(features[r[:size]], features[r[size:][:fitting]], sampler.ways),
+            len(truth) / fitting,
+            note,
+        )
+
+    from easyfsl import methods
+    from easyfsl.utils import evaluate_on_one_task
+
+    model = {
+        "prototypes": methods.PrototypicalNetworks,
+        "simpleshot": lambda: methods.SimpleShot(feature_normalization=2),
+        "tim": lambda: methods.TIM(fine_tuning_steps=TIM_STEPS, feature_normalization=2),
+    }[name]()
+
+    def episode(rows: Rows) -> object:
+        drawn = features[:, 0].index_select(0, torch.from_numpy(rows).to(features.device))
+        return evaluate_on_one_task(model, drawn[:size], labels, drawn[size:], truth)
+
+    return episode, 1, "EasyFSL"
