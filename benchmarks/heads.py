@@ -1,5 +1,6 @@
 """The sweep of heads: each on ready features, with one axis changed at a time, beside its peer's loop."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
 from benchmarks.measuring import Row, once, peak_megabytes
@@ -24,6 +26,11 @@ from fsldist.heads.base import unit
 PEER_SECONDS = 1.0
 PEER_BYTES = 1.5e9
 TIM_STEPS = 50
+EASYFSL = {
+    "prototypes": ("PrototypicalNetworks", {}),
+    "simpleshot": ("SimpleShot", {"feature_normalization": 2}),
+    "tim": ("TIM", {"feature_normalization": 2, "fine_tuning_steps": TIM_STEPS}),
+}
 
 
 @dataclass(frozen=True)
@@ -85,17 +92,11 @@ def _timed(name: str, label: str, case: Case) -> Row:
     while sum(times) < 1:
         times.append(once(lambda: score(job, range(case.episodes))))
     ours = float(np.median(times)) / case.episodes
-    peer, peer_name = _peer_seconds(name, sampler, features.to(default_device()))
-    flops = _flops(name, case)
-    return Row(
-        ", ".join(filter(None, [name, label])),
-        1000 * peer,
-        1000 * ours,
-        "ms",
-        peer_name,
-        memory,
-        flops and flops / ours,
-    )
+    peer, note = _peer_seconds(name, sampler, features.to(default_device()))
+    if name in EASYFSL:
+        peer, note = _easyfsl_loop(name, sampler, features), f"EasyFSL; {peer / ours:.1f}× its bare calls"
+    task, flops = ", ".join(filter(None, [name, label])), _flops(name, case)
+    return Row(task, 1000 * peer, 1000 * ours, "ms", note, memory, flops and flops / ours)
 
 
 def _flops(name: str, case: Case) -> float | None:
@@ -144,17 +145,32 @@ def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callabl
             note,
         )
 
-    from easyfsl import methods
     from easyfsl.utils import evaluate_on_one_task
 
-    model = {
-        "prototypes": methods.PrototypicalNetworks,
-        "simpleshot": lambda: methods.SimpleShot(feature_normalization=2),
-        "tim": lambda: methods.TIM(fine_tuning_steps=TIM_STEPS, feature_normalization=2),
-    }[name]()
+    model = _easyfsl_model(name)
 
     def episode(rows: Rows) -> object:
         drawn = features[:, 0].index_select(0, torch.from_numpy(rows).to(features.device))
         return evaluate_on_one_task(model, drawn[:size], labels, drawn[size:], truth)
 
     return episode, 1, "EasyFSL"
+
+
+def _easyfsl_model(name: str) -> torch.nn.Module:
+    from easyfsl import methods
+
+    return getattr(methods, EASYFSL[name][0])(**EASYFSL[name][1])
+
+
+def _easyfsl_loop(name: str, sampler: EpisodeSampler, features: Tensor) -> float:
+    """For one episode of its own loop on ready features, which draws the episodes as ours does."""
+    from easyfsl.datasets import FeaturesDataset
+    from easyfsl.samplers import TaskSampler
+    from easyfsl.utils import evaluate
+
+    dataset = FeaturesDataset(sampler.split.labels.tolist(), features[:, 0], sampler.split.classes)
+    tasks = TaskSampler(dataset, sampler.ways, sampler.shots, sampler.queries, 1)
+    loader = DataLoader(dataset, batch_sampler=tasks, collate_fn=tasks.episodic_collate_fn)
+    loop = functools.partial(evaluate, _easyfsl_model(name), loader, str(default_device()), use_tqdm=False)
+    tasks.n_tasks = max(1, int(PEER_SECONDS / once(loop)))
+    return once(loop) / tasks.n_tasks

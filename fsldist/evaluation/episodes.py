@@ -32,7 +32,8 @@ class Episodes:
     def per_call(self) -> int:
         sampler = self.trial.sampler
         support = sampler.support_size * (1 + self.trial.head.support_copies)
-        budget = 1 << 30 if torch.cuda.is_available() else self.trial.head.kind.cpu_batch_bytes
+        # On the CPU, a batch that stays in cache, and whose temporaries the allocator does not hand back each time.
+        budget = 1 << 30 if torch.cuda.is_available() else 1 << 23
         gathered = (support + sampler.ways * sampler.queries) * self.features[0].nbytes
         return max(1, budget // (gathered + 64 * support * max(support, sampler.ways)))
 

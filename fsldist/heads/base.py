@@ -71,8 +71,6 @@ class Head(nn.Module):
     """Whether a backbone can be trained through it."""
     capturable = True
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
-    cpu_batch_bytes = 1 << 26
-    """How many episodes it is given at once on a CPU, by their size. A head of few passes wants them in cache."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Tensor:
         """Logits [episodes, queries, ways], in fp32 or better.

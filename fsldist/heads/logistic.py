@@ -42,8 +42,10 @@ class LogisticRegression(Head):
         centred = features - mean
         design = centred.double()
         images, channels = features.shape[1:]
-        if channels <= images:
-            solution, intercept = _solve(design, members, self.C)
+        # A Newton direction need only be rough, so most of the work is in fp32 where the conditioning is known to allow.
+        rough_type = torch.float32 if self.normalize and self.C * images < 1e5 else torch.float64
+        if channels <= 2 * images:
+            solution, intercept = _solve(design, members, self.C, rough_type)
             weights = solution.mT.to(features.dtype)
         else:
             # The weights lie in the span of the support set, so a root of its Gram matrix will do as features.
@@ -51,7 +53,7 @@ class LogisticRegression(Head):
             diagonal = gram.diagonal(dim1=1, dim2=2)
             diagonal += 1e-12 * diagonal.sum(dim=1, keepdim=True) + 1e-30
             root = torch.linalg.cholesky_ex(gram).L
-            solution, intercept = _solve(root, members, self.C)
+            solution, intercept = _solve(root, members, self.C, rough_type)
             mixture = torch.linalg.solve_triangular(root.mT, solution, upper=True)
             weights = mixture.mT.to(features.dtype) @ centred
         return weights, intercept.to(features.dtype) - mean @ weights.mT
@@ -61,7 +63,7 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(dim=(1, 2), keepdim=True)
 
 
-def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]:
+def _solve(features: Tensor, members: Tensor, C: float, rough_type: torch.dtype) -> tuple[Tensor, Tensor]:
     """Newton's method with a line search. An episode stops on its own, so its batch does not affect it.
 
     Returns weights [episodes, channels, ways] and an intercept [episodes, 1, ways].
@@ -74,6 +76,7 @@ def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]
     design = torch.cat([features, features.new_full((episodes, images, 1), intercept_scale)], dim=2)
     transposed = design.mT.contiguous()
     penalty = torch.cat([features.new_full((channels,), 1 / C), features.new_zeros(1)])
+    rough, rough_transposed, rough_penalty = (x.to(rough_type) for x in (design, transposed, penalty))
 
     def objective(theta: Tensor) -> tuple[Tensor, Tensor]:
         log_p = (theta @ transposed).log_softmax(dim=1)
@@ -81,12 +84,16 @@ def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]
 
     def newton_direction(gradient: Tensor, p: Tensor, active: Tensor) -> Tensor:
         """Conjugate gradients, until the residual is a hundredth of the gradient."""
-        direction, residual = torch.zeros_like(gradient), -gradient
+        scale = _dot(gradient, gradient).sqrt().clamp_min(1e-100)  # Or fp32 would underflow near the optimum.
+        residual, p = (gradient / -scale).to(rough.dtype), p.to(rough.dtype)
+        direction = torch.zeros_like(residual)
         search, size = residual, _dot(residual, residual)
         enough = 1e-4 * size
         for _ in range(ways * (channels + 1)):
-            change = p * (search @ transposed)
-            curved = torch.baddbmm(search * penalty, change - p * change.sum(dim=1, keepdim=True), design)
+            change = p * (search @ rough_transposed)
+            curved = torch.baddbmm(
+                search * rough_penalty, change.addcmul_(p, change.sum(dim=1, keepdim=True), value=-1), rough
+            )
             stride = torch.where(active, size / _dot(search, curved), 0)
             direction, residual = (direction.addcmul(stride, search), residual.addcmul(stride, curved, value=-1))
             previous, size = size, _dot(residual, residual)
@@ -94,7 +101,7 @@ def _solve(features: Tensor, members: Tensor, C: float) -> tuple[Tensor, Tensor]
             if not active.any():
                 break
             search = residual.addcmul(torch.where(active, size / previous, 0), search)
-        return direction
+        return direction * scale
 
     theta = features.new_zeros(episodes, ways, channels + 1)
     value, p = objective(theta)
