@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A command to run Ray under, such as a network sandbox. Installing stays outside it.
 SANDBOX ?=
 
-.PHONY: install demo lint test faults benchmark gpu-check
+.PHONY: install demo lint test faults benchmark sweep gpu-check
 
 install: $(VENV)/.installed
 
@@ -31,6 +31,9 @@ faults: install
 benchmark: install
 	$(SANDBOX) $(BIN)/python -m benchmarks
 
+sweep: install
+	$(SANDBOX) $(BIN)/python -m benchmarks --sweep --workers 2
+
+# A call ends within ten minutes, and with the status 75 asks for another.
 gpu-check: install
-	$(BIN)/python -m pytest -m gpu --require-gpu tests/heads tests/training
-	$(BIN)/python -m benchmarks
+	until $(BIN)/python -m benchmarks.gpu --out gpu-check; do [ $$? = 75 ] || exit 1; done

@@ -1,11 +1,13 @@
 """What a released version wrote keeps opening. The files in `stored/` are made of noise, and never change."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
+from fsldist import Classifier
 from fsldist.common.storage import Location
 from fsldist.data.manifest import open_dataset
 from fsldist.runs.checkpoints import steps_done
@@ -13,13 +15,19 @@ from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
 from fsldist.training.events import Progress
 from fsldist.training.loop import Job, train
+from fsldist.training.recipes import load_recipe
 from fsldist.training.world import World
-from tests.helpers import evaluate
+from tests.helpers import command, evaluate
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
-def stored(request, tmp_path):
-    root = Location.of(shutil.copytree(request.param, tmp_path / "stored"))
+def folder(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.fixture
+def stored(folder):
+    root = Location.of(folder)
     return open_dataset(root / "data"), Run(root / "run")
 
 
@@ -39,3 +47,20 @@ def test_its_last_checkpoint_can_be_trained_on(stored):
     events = []
     train(Job(run, data.split("train")), World(torch.device("cpu")), events.append)
     assert [event.step for event in events if isinstance(event, Progress)] == [5] == [steps_done(run)]
+
+
+def test_a_finished_search_gives_its_ranking_and_recipe_again(folder):
+    best = folder / "search" / "best.toml"
+    before = load_recipe("pretrain", str(best))
+    best.unlink()
+    places = "--recipe", folder / "recipe.toml", "--data", folder / "data", "--out", folder / "search"
+    assert "-5.00 ± 7.54" in command("tune", folder / "space.toml", *places, "--steps", 2)
+    assert load_recipe("pretrain", str(best)) == before
+
+
+def test_a_classifier_answers_as_it_did_and_takes_more_photos(folder):
+    images = torch.linspace(0, 40, 12 * 3 * 16 * 16).square().sin().abs().view(12, 3, 16, 16)
+    classifier = Classifier.load(folder / "classifier.fsl")
+    before = torch.tensor(json.loads((folder / "classifier-logits.json").read_text()))
+    torch.testing.assert_close(classifier.logits(images[10:]), before, rtol=0.02, atol=0.02 * float(before.abs().max()))
+    assert (classifier.review.tried, classifier.update({"c": images[10]}).classes) == (10, ["a", "b", "c"])

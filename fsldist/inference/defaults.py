@@ -1,4 +1,4 @@
-"""The backbone and head of a classifier. The defaults were chosen by measurement: see docs/benchmarks.md."""
+"""The backbone and head of a classifier. The defaults were chosen by measurement: see docs/accuracy.md."""
 
 from dataclasses import replace
 

@@ -1,7 +1,8 @@
 """How many workers and actors to start, and what each is given. Decided before anything starts."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from fsldist.common.errors import UserError
 
@@ -110,6 +111,12 @@ def plan_training(nodes: list[Node], request: Request, groups_per_step: int | No
         Share(actors, gpus=_round_down(SHARED_GPU / actors)),
         runs,
     )
+
+
+def plan_runs(nodes: list[Node], request: Request, groups_per_step: Iterable[int | None], runs: int) -> Plan:
+    """For the runs of a search or a study. Many of one worker each waste less than a few of many."""
+    fewest_groups = min(filter(None, groups_per_step), default=None)
+    return plan_training(nodes, replace(request, workers=request.workers or 1), fewest_groups, runs)
 
 
 def plan_evaluation(nodes: list[Node], actors: int | None) -> Share:

@@ -1,11 +1,9 @@
 """A search from start to end: plan, train its trials, and collect their outcomes."""
 
-from dataclasses import replace
-
 from fsldist.common.messages import say
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import Request, plan_training
+from fsldist.runtime.resources import Request, plan_runs
 from fsldist.search.search import Outcome, Search
 
 
@@ -15,12 +13,9 @@ def search_run(search: Search, request: Request, checkpoint_seconds: float, eage
     left = count - sum(entry.ended for number, entry in search.entries().items() if number < count)
     say(f"Search: {search.root}")
     if left:
-        # Many trials of one worker each waste less than a few of many.
-        request = replace(request, workers=request.workers or 1)
-        steps = [search.recipe(values).groups_per_step for values in search.space.extremes()]
-        groups_per_step = min(filter(None, steps), default=None)
+        groups = [search.recipe(values).groups_per_step for values in search.space.extremes()]
         with Cluster() as cluster:
-            plan = cluster.planned(lambda nodes: plan_training(nodes, request, groups_per_step, most_runs=left))
+            plan = cluster.planned(lambda nodes: plan_runs(nodes, request, groups, left))
             say(f"{left} trial(s) to train, {plan.runs} at once, each in {plan} for all of them.")
             cluster.on_every_node(ready_node, search.root, search.base.decodings())
             cluster.start()

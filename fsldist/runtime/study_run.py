@@ -1,13 +1,13 @@
 """Training the runs of a study: one after another in this process, or as a grid under Ray Tune."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fsldist.common.messages import say
 from fsldist.runs.checkpoints import is_finished
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import Request, plan_training
+from fsldist.runtime.resources import Request, plan_runs
 from fsldist.runtime.train_run import train_run
 from fsldist.search.search import Entry
 from fsldist.training.experiment import Experiment
@@ -28,11 +28,10 @@ def train_runs(runs: dict[Run, Experiment], request: Request, checkpoint_seconds
         for run, experiment in left:
             train_run(experiment, run, request, checkpoint_seconds, eager)
         return
-    request = replace(request, workers=request.workers or 1)
     recipes = [run.record().recipe if run.record_if_started() else vars(each.recipe) for run, each in left]
-    groups_per_step = min(filter(None, (recipe["groups_per_step"] for recipe in recipes)), default=None)
+    groups = [recipe["groups_per_step"] for recipe in recipes]
     with Cluster() as cluster:
-        plan = cluster.planned(lambda nodes: plan_training(nodes, request, groups_per_step, most_runs=len(left)))
+        plan = cluster.planned(lambda nodes: plan_runs(nodes, request, groups, len(left)))
         say(f"{plan.runs} at once, each in {plan} for all of them.")
         for run, experiment in left:
             experiment.start(run, plan.workers.count)
