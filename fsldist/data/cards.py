@@ -41,7 +41,7 @@ def benchmark_names() -> list[str]:
 
 def load_card(name_or_file: str) -> Card:
     path = Path(name_or_file)
-    if path.suffix != ".toml":
+    if path.suffix.lower() != ".toml":
         if name_or_file.lower() not in benchmark_names():
             raise unknown("benchmark", name_or_file, benchmark_names())
         path = shipped("datasets") / f"{name_or_file.lower()}.toml"
