@@ -29,7 +29,7 @@ TIM_STEPS = 50
 EASYFSL = {
     "prototypes": ("PrototypicalNetworks", {}),
     "simpleshot": ("SimpleShot", {"feature_normalization": 2}),
-    "tim": ("TIM", {"feature_normalization": 2, "fine_tuning_steps": TIM_STEPS}),
+    "tim": ("TIM", {"feature_normalization": 2, "fine_tuning_steps": TIM_STEPS, "fine_tuning_lr": 0.01}),
 }
 
 

@@ -21,7 +21,7 @@ class TIM(Head):
     def __init__(
         self,
         steps: int = 50,
-        lr: float = 1e-3,
+        lr: float = 1e-2,
         scale: float = 10.0,
         cross_entropy: float = 1.0,
         marginal: float = 1.0,
