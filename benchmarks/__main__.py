@@ -12,7 +12,7 @@ import tyro
 
 from benchmarks import classifying, commands, descriptors, evaluation, heads, measuring, preparing, scaling, training
 from benchmarks.setting import Setting, default_width
-from fsldist.cli.parsing import run
+from fsldist.cli.parsing import run_with_messages
 from fsldist.common.errors import unknown
 from fsldist.common.hardware import default_device, uses_bf16
 from fsldist.common.parallel import usable_cores
@@ -76,4 +76,4 @@ def main(arguments: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    run(main)
+    run_with_messages(main)  # The baselines run in this process, and public code leaves the allocator as it is.

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import tyro
 
+from fsldist.common.allocator import reuse_freed_memory
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
 from fsldist.common.settings import checked
@@ -28,6 +29,17 @@ def named_options(arguments: Sequence[str]) -> set[str]:
 
 
 def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    """A command, as the whole of its process."""
+    reuse_freed_memory()
+    gc.set_threshold(50_000)  # Collecting while torch is imported, and again on exit, would add half a second.
+    try:
+        run_with_messages(main, arguments)
+    finally:
+        gc.freeze()
+
+
+def run_with_messages(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
+    """A mistake or an interrupt ends it with one line, and no traceback."""
     signals: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
@@ -38,7 +50,6 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Names come in any script.
-    gc.set_threshold(50_000)  # Collecting while torch is imported, and again on exit, would add half a second.
     try:
         main(sys.argv[1:] if arguments is None else arguments)
     except BaseException as error:
@@ -48,5 +59,3 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
         if isinstance(error, UserError | OSError):
             sys.exit(f"error: {error}")
         raise
-    finally:
-        gc.freeze()
