@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Sampler
 
 from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
 from benchmarks.measuring import Row, once, peak_megabytes
@@ -169,7 +170,8 @@ def _easyfsl_loop(name: str, sampler: EpisodeSampler, features: Tensor) -> float
     from easyfsl.utils import evaluate
 
     dataset = FeaturesDataset(sampler.split.labels.tolist(), features[:, 0], sampler.split.classes)
-    tasks = TaskSampler(dataset, sampler.ways, sampler.shots, sampler.queries, 1)
+    with mock.patch.object(Sampler, "__init__", return_value=None):  # It passes an argument that torch has dropped.
+        tasks = TaskSampler(dataset, sampler.ways, sampler.shots, sampler.queries, 1)
     loader = DataLoader(dataset, batch_sampler=tasks, collate_fn=tasks.episodic_collate_fn)
     loop = functools.partial(evaluate, _easyfsl_model(name), loader, str(default_device()), use_tqdm=False)
     tasks.n_tasks = max(1, int(PEER_SECONDS / once(loop)))

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import tyro
 
-from fsldist.common.allocator import reuse_freed_memory
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
+from fsldist.common.process import tune_process
 from fsldist.common.settings import checked
 
 Options = TypeVar("Options")
@@ -30,12 +30,11 @@ def named_options(arguments: Sequence[str]) -> set[str]:
 
 def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
     """A command, as the whole of its process."""
-    reuse_freed_memory()
-    gc.set_threshold(50_000)  # Collecting while torch is imported, and again on exit, would add half a second.
+    tune_process()
     try:
         run_with_messages(main, arguments)
     finally:
-        gc.freeze()
+        gc.freeze()  # Or all of torch would be collected on exit.
 
 
 def run_with_messages(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:

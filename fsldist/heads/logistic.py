@@ -42,7 +42,7 @@ class LogisticRegression(Head):
         centred = features - mean
         design = centred.double()
         images, channels = features.shape[1:]
-        # A Newton direction need only be rough, so most of the work is in fp32 where the conditioning is known to allow.
+        # A Newton direction need only be rough, so most work is in fp32 where the conditioning is known to allow.
         rough_type = torch.float32 if self.normalize and self.C * images < 1e5 else torch.float64
         if channels <= 2 * images:
             solution, intercept = _solve(design, members, self.C, rough_type)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import ray
 
-from fsldist.common.allocator import reuse_freed_memory
 from fsldist.common.errors import UserError
+from fsldist.common.process import tune_process
 from fsldist.evaluation.pool import Pool
 from fsldist.runtime.resources import Share
 
@@ -27,7 +27,7 @@ class Evaluator:
         import torch
 
         torch.set_num_threads(threads)
-        reuse_freed_memory()
+        tune_process()
 
     def run(self, function: Callable[[Any, Any], Output], shared: Any, part: Any) -> Output:
         return function(shared, part)

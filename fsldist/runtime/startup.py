@@ -20,6 +20,7 @@ SWITCHES = {
     # Helpers that we do not use, and that take a core's time from small machines.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # The end of a run is noticed this late.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_AIR_NEW_OUTPUT": "0",  # It prints banners even when told to be silent.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # It would make Ctrl-C look like the end of the search.
@@ -52,6 +53,9 @@ def private_settings(scratch: Path) -> tuple[dict[str, str], dict[str, Any]]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_TMPDIR": str(scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Workers that are started ahead lack our runtime environment, and would never be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": TOKEN,
         "GLOO_SOCKET_IFNAME": loopback,
@@ -63,7 +67,11 @@ def private_settings(scratch: Path) -> tuple[dict[str, str], dict[str, Any]]:
         "num_cpus": machine.cpus,
         "num_gpus": machine.gpus,
         "include_dashboard": False,
-        "runtime_env": {"env_vars": {"HOME": str(Path.home())}},  # For credentials and caches.
+        "runtime_env": {
+            "env_vars": {"HOME": str(Path.home())},  # For credentials and caches.
+            # Before their imports, and in Ray Train's own processes too.
+            "worker_process_setup_hook": "fsldist.common.process.tune_process",
+        },
     }
     return variables, arguments
 

@@ -14,8 +14,8 @@ import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2.api.config import FailureConfig
 
-from fsldist.common.allocator import reuse_freed_memory
 from fsldist.common.errors import UserError
+from fsldist.common.process import tune_process
 from fsldist.runtime.mailbox import Mailbox, WorkersLost
 from fsldist.runtime.resources import Share
 from fsldist.training.events import Emit
@@ -31,7 +31,7 @@ def _work(job: Job, mailbox: Any, share: Share) -> None:
     # One worker needs no DDP, and can then use CUDA graphs.
     world = World(device, context.get_world_rank(), size, distributed=size > 1)
     torch.set_num_threads(max(1, share.cpus))
-    reuse_freed_memory()
+    tune_process()
 
     def emit(event: object) -> None:
         ray.get(mailbox.post.remote(event))

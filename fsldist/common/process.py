@@ -1,0 +1,17 @@
+"""Settings for the processes that fsldist owns. A program that imports fsldist keeps its own."""
+
+import ctypes
+import gc
+import sys
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def tune_process() -> None:
+    gc.set_threshold(50_000)  # Collecting while torch is imported would add half a second.
+    if sys.platform == "linux":
+        # glibc would hand each large tensor back to the kernel, and the next step would fault on all its pages again:
+        # up to two fifths of a training step on the CPU.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
