@@ -64,8 +64,9 @@ def plain_frn(support: Tensor, query: Tensor, ways: int) -> Tensor:
     """As `whole_tensor_dn4`. Every query descriptor is rebuilt from every class, through Woodbury's identity."""
     channels = support.shape[2]
     rows, flat = support.reshape(ways, -1, channels) / channels**0.5, query.flatten(0, 1) / channels**0.5
-    gram = rows.mT @ rows
-    hat = torch.linalg.inv(gram + rows.shape[1] / channels * torch.eye(channels, device=gram.device)) @ gram
+    ridge = rows.shape[1] / channels * torch.eye(channels, device=rows.device)
+    # One at a time: MKL's batched inverse fails once the number of threads has been set.
+    hat = torch.stack([torch.linalg.inv(gram + ridge) @ gram for gram in rows.mT @ rows])
     return -(flat @ hat - flat).square().sum(dim=2).T.unflatten(0, query.shape[:2]).mean(dim=1)
 
 

@@ -33,7 +33,8 @@ class Episodes:
         sampler = self.trial.sampler
         support = sampler.support_size * (1 + self.trial.head.support_copies)
         # On the CPU, a batch that stays in cache, and whose temporaries the allocator does not hand back each time.
-        budget = 1 << 30 if torch.cuda.is_available() else 1 << 23
+        # Feature maps take more: torch's idle threads spin for some milliseconds into each call of their kernel.
+        budget = 1 << 30 if torch.cuda.is_available() else 1 << 25 if self.features.shape[1] > 1 else 1 << 23
         gathered = (support + sampler.ways * sampler.queries) * self.features[0].nbytes
         return max(1, budget // (gathered + 64 * support * max(support, sampler.ways)))
 
