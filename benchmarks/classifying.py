@@ -65,7 +65,10 @@ def classifying(setting: Setting) -> Iterator[Row]:
         name = f"{source if model.pretrained else 'a run'}, {model.size} px"
         flops, plain = forward_flops(build_backbones(model.networks), model.size), _plain_seconds(model, paths)
         timed = functools.partial(_timed, name, flops)
-        yield timed("fit, 1,000 classes of 5", FOLDER, None, "fit", many, "--model", source, "--out", setting.fresh())
+        if source == ours:  # Another backbone would only add the embedding that `predict` is timed for.
+            yield timed(
+                "fit, 1,000 classes of 5", FOLDER, None, "fit", many, "--model", source, "--out", f"{file}.many"
+            )
         yield timed("fit, 20 classes of 5", 100, None, "fit", few, "--model", source, "--out", file)
         one = min(fsldist("predict", file, paths[0]) for _ in range(3))
         yield Row(
