@@ -6,6 +6,7 @@ import torch
 from fsldist.common.errors import UserError
 from fsldist.common.plugins import plugins
 from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.heads import TIM
 
 NAMES = [*sorted(set(plugins("fsldist.heads")) - {"base"}), "watf,inductive"]
 HEADS = {name: HeadChoice().changed(name).build() for name in NAMES}
@@ -33,7 +34,7 @@ def test_a_query_is_scored_the_same_alone_unless_the_head_says_otherwise(head):
 
 
 def test_permuting_queries_support_or_classes_permutes_the_output_alike(head):
-    support, query = features(torch.arange(20) % 5)
+    support, query = (x.double() for x in features(torch.arange(20) % 5))  # TIM's Adam magnifies fp32's rounding.
     queries, images, classes = torch.randperm(20), torch.randperm(8), torch.tensor([3, 0, 4, 1, 2])
     permuted = head(support[:, images], classes[LABELS[:, images]], query[:, queries])
     torch.testing.assert_close(permuted[:, :, classes], head(support, LABELS, query)[:, queries], atol=1e-4, rtol=1e-4)
@@ -50,6 +51,8 @@ def test_queries_need_not_be_balanced(head):
     truth = torch.tensor([0] * 71 + [1, 2, 3, 4])
     support, query = features(truth)
     balanced = [1, 2, 0, 4, 3]
+    if isinstance(head, TIM):  # Its marginal term is a prior for balance, by definition. Nothing else in it may be.
+        head = TIM(marginal=0)
     assert torch.equal(head(support[:, balanced], LABELS[:, balanced], query).argmax(dim=2)[0], truth)
 
 
