@@ -27,7 +27,7 @@ from fsldist.heads.base import unit
 PEER_SECONDS = 1.0
 PEER_BYTES = 1.5e9
 TIM_STEPS = 50
-EASYFSL = {
+EASYFSL: dict[str, tuple[str, dict[str, float]]] = {
     "prototypes": ("PrototypicalNetworks", {}),
     "simpleshot": ("SimpleShot", {"feature_normalization": 2}),
     "tim": ("TIM", {"feature_normalization": 2, "fine_tuning_steps": TIM_STEPS, "fine_tuning_lr": 0.01}),

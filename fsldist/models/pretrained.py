@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -32,6 +33,15 @@ class TimmBackbone(Backbone):
         ours, theirs = torch.tensor([MEAN, STD])[..., None, None], torch.tensor([mean, std])[..., None, None]
         self.register_buffer("scale", ours[1] / theirs[1], persistent=False)
         self.register_buffer("shift", (ours[0] - theirs[0]) / theirs[1], persistent=False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """BatchNorm keeps its pretrained statistics. Those of a few classes would undo what the weights were fit to."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.eval()
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
         found = self.model.forward_features(images * self.scale + self.shift)  # type: ignore[operator]

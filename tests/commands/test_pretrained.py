@@ -52,8 +52,11 @@ def test_metatrain_starts_from_its_weights_and_the_run_needs_them_no_more(saved,
     assert "pretrained" in command("metatrain", "--backbone", saved[0], *options.split(), *places)
     run = Run(Location.of(tmp_path / "run"))
     name, before = next(saved[1].named_parameters())
-    after = Checkpoint.load(run.latest).backbone("backbone")[f"model.{name}"]
-    assert 0 < (after - before).abs().max() < 1e-3
+    after = Checkpoint.load(run.latest).backbone("backbone")
+    assert 0 < (after[f"model.{name}"] - before).abs().max() < 1e-3
+    for name, statistic in saved[1].named_buffers():
+        if "running" in name:
+            assert torch.equal(after[f"model.{name}"], statistic)
     shutil.rmtree(tmp_path / "model")
     assert evaluate(run, "--head", "prototypes")[0]["pretrained"]
 
