@@ -10,7 +10,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 demo: install
@@ -26,7 +26,7 @@ test: lint
 	$(SANDBOX) $(BIN)/python -m pytest
 
 faults: install
-	$(SANDBOX) $(BIN)/python -m pytest -m ray tests/runtime/test_faults.py
+	$(SANDBOX) $(BIN)/python -m pytest -m ray
 
 benchmark: install
 	$(SANDBOX) $(BIN)/python -m benchmarks

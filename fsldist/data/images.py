@@ -177,6 +177,7 @@ def _described(content: bytes, extension: str, image: Image.Image) -> StoredImag
 
 def encoded(image: Image.Image, file_format: str, **options: int) -> bytes:
     """The pixels alone: no profile, comment or location is carried over."""
+    image = image.copy()  # An opened file needs its own `info`.
     image.info = {}
     buffer = io.BytesIO()
     image.save(buffer, file_format, **options)

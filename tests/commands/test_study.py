@@ -15,7 +15,14 @@ from tests.helpers import assert_same_weights, command, evaluate, glyph_photos, 
 from tests.runtime.processes import FSLDIST
 
 STUDIES = sorted(path.stem for path in (shipped("tune") / "studies").glob("*.toml"))
-RECIPE = 'base = "demo"\nwidth = 0.05\nqueries = 2\nvalidations = 1\nval_episodes = 4\ntest_episodes = 8\n'
+RECIPE = """base = "demo"
+width = 0.05
+queries = 2
+validations = 1
+val_episodes = 4
+test_episodes = 8
+precision = "fp32"  # bf16 rounds differently with the number of threads.
+"""
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +119,7 @@ def test_a_mistake_is_found_before_anything_is_trained(row, message, shared, gly
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_grid_under_ray_tune_trains_the_same_runs(shared, glyphs, tmp_path):
     given = "watf-filter", shared, glyphs
     on_ray = [*FSLDIST, *map(str, arguments(*given, tmp_path / "ray", "--shots", 1, "--json"))]

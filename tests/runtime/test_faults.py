@@ -163,6 +163,7 @@ def test_an_autoscaling_cluster_says_what_it_waits_for_and_starts_when_it_comes(
         assert driver.returncode == 0
 
 
+@pytest.mark.slow
 def test_with_fake_gpus_on_two_nodes_workers_and_actors_are_placed_as_planned(
     unbroken, glyphs, tmp_path, tmp_path_factory
 ):

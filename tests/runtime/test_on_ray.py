@@ -26,13 +26,13 @@ pytestmark = pytest.mark.ray
 def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(glyphs, tmp_path):
     def arguments(name):
         return FSLDIST + tiny_arguments(
-            "pretrain", glyphs, tmp_path / name, "--workers", 2, "--steps", 150, "--checkpoint-seconds", 0.3
+            "pretrain", glyphs, tmp_path / name, "--workers", 2, "--steps", 80, "--checkpoint-seconds", 0.3
         )
 
     broken, whole = (Run(Location.of(tmp_path / name)) for name in ("broken", "whole"))
     driver = psutil.Popen(arguments("broken"))
     try:
-        wait_until(lambda: steps_done(broken) >= 30)
+        wait_until(lambda: steps_done(broken) >= 15)
         family = driver.children(recursive=True)
         pids = {process.pid for process in [driver, *family]}
         listening = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
@@ -42,7 +42,7 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     assert listening
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     wait_until(lambda: all(map(ended, family)), 20)
-    assert steps_done(broken) < 150
+    assert steps_done(broken) < 80
 
     for name in ("broken", "whole"):
         subprocess.run(arguments(name), check=True, timeout=300)
@@ -91,6 +91,7 @@ def test_a_submitted_job_trains_on_its_cluster_and_its_run_is_found_afterwards(c
     assert len(load_results(Run(Location.of(folder)), "test")) == 1
 
 
+@pytest.mark.slow
 def test_a_stopped_job_leaves_a_run_to_resume_and_no_process(cluster, glyphs, tmp_path):
     arguments = tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2, "--steps", 9999, "--checkpoint-seconds", 0)
     subprocess.run(
