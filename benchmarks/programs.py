@@ -14,16 +14,20 @@ import psutil
 class Ended(NamedTuple):
     seconds: float
     megabytes: float | None
-    """The most that it and its children held at once, sampled twice a second. A shared page counts once."""
+    """The most that it and its children held at once, sampled twice a second or less. A shared page counts once."""
 
 
 def python(*arguments: object, fails: bool = False) -> Ended:
     peaks, ended = [0], threading.Event()
 
     def watch() -> None:
-        while not ended.wait(0.5):
+        cost = 0.0
+        # Counting the pages of Ray's twenty processes is slow, and may take no more than a fiftieth of a core.
+        while not ended.wait(max(0.5, 50 * cost)):
+            before = time.thread_time()
             with contextlib.suppress(psutil.Error):
                 peaks.append(sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+            cost = time.thread_time() - before
 
     with tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()
