@@ -15,8 +15,9 @@ from benchmarks.setting import Setting
 from fsldist.common.hardware import autocast, default_device
 from fsldist.common.parallel import usable_cores
 from fsldist.common.storage import Location
-from fsldist.data.cache import decoded, evaluation_transform
+from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.data.transforms import evaluation_transform
 from fsldist.evaluation.embedding import Embedding, embed
 from fsldist.evaluation.episodes import Episodes, score
 from fsldist.evaluation.head_choice import HeadChoice

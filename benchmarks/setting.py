@@ -11,11 +11,11 @@ from PIL import Image
 
 from fsldist.common.storage import Location
 from fsldist.data import synthetic
-from fsldist.data.cache import evaluation_transform, training_transform
 from fsldist.data.class_splits import Splitter
 from fsldist.data.locate import locate
 from fsldist.data.manifest import Dataset, Description, open_dataset
 from fsldist.data.sources.sample import Sample
+from fsldist.data.transforms import evaluation_transform, training_transform
 from fsldist.data.writer import write_dataset
 from fsldist.models.building import build_backbones
 from fsldist.runs.checkpoints import Checkpoint

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.randomness import uniform
-from fsldist.data.cache import Transform
+from fsldist.data.transforms import Transform
 
 LUMA = (0.299, 0.587, 0.114)
 MOST_STRETCH = 4 / 3

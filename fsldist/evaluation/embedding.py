@@ -9,9 +9,10 @@ from torch import Tensor
 
 from fsldist.common.hardware import autocast, default_device, uses_bf16
 from fsldist.data.augment import Augmentation
-from fsldist.data.cache import decoded, evaluation_transform, training_transform
+from fsldist.data.cache import decoded
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import Rows
+from fsldist.data.transforms import training_transform
 from fsldist.evaluation.embedder import Embedder, images_per_batch
 from fsldist.evaluation.model import Model
 
@@ -37,7 +38,7 @@ def embed(job: Embedding, rows: Rows) -> NDArray[np.float32]:
     """[rows, positions, channels]. An image's crops depend on its number alone."""
     size, device = job.model.size, default_device()
     embedder = Embedder(job.model, job.local).tuned_for(device)
-    tested = decoded(job.split, evaluation_transform(size), job.every)
+    tested = decoded(job.split, job.model.transform, job.every)
     crop_from = training_transform(job.split, size)
     if job.copy:
         augmentations = [Augmentation(crop_from, COPY_JITTER, LEAST_CROP_AREA, job.copy)]

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsldist.data.transforms import Transform, evaluation_transform
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.heads import Head
 from fsldist.models.architecture import Architecture
@@ -44,6 +45,11 @@ class Model:
     def pretrained(self) -> bool:
         """Whether it was trained elsewhere, on images that may include any test class."""
         return any(architecture.pretrained for architecture in self.networks.values())
+
+    @property
+    def transform(self) -> Transform:
+        """How an image becomes what it is tested on."""
+        return evaluation_transform(self.size)
 
     def feature_shape(self, local: bool) -> tuple[int, int]:
         """(positions, channels) of one image's features."""

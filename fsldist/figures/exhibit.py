@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fsldist.common.hardware import default_device
-from fsldist.data.cache import decoded, evaluation_transform
+from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.embedder import Embedder, images_per_batch
 from fsldist.evaluation.head_choice import HeadChoice
@@ -41,7 +41,7 @@ class Exhibit:
     @functools.cached_property
     def images(self) -> tuple[Tensor, Tensor]:
         """uint8 support [ways, shots, size, size, 3] and queries [ways, queries, size, size, 3]."""
-        pixels = decoded(self.shown.split, evaluation_transform(self.model.size))[self.shown.rows([0])[0]]
+        pixels = decoded(self.shown.split, self.model.transform)[self.shown.rows([0])[0]]
         support, queries = torch.tensor(pixels, device=default_device()).tensor_split([self.shown.support_size])
         return support.unflatten(0, (self.shown.ways, -1)), queries.unflatten(0, (self.shown.ways, -1))
 

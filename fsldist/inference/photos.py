@@ -13,11 +13,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.data.cache import evaluation_transform
 from fsldist.data.images import UnreadableImage, as_viewed, read_photo
 from fsldist.data.names import clean
 from fsldist.data.sources.sample import Hints
 from fsldist.data.sources.tree import Tree
+from fsldist.data.transforms import evaluation_transform
 from fsldist.inference.limits import check_count
 
 Images = Any

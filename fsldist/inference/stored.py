@@ -11,7 +11,7 @@ from torch import Tensor
 from fsldist.common.errors import UserError, check_format
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.storage import replacing
-from fsldist.data.cache import TEST_MARGIN
+from fsldist.data.transforms import TEST_MARGIN
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model, as_arrays, as_tensors
 from fsldist.inference.decision import HeldOut

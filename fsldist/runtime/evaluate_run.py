@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from fsldist.common.messages import say
-from fsldist.data.cache import evaluation_transform
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import evaluate
@@ -41,7 +40,7 @@ def results_of(
     stored = [stored_result(run, trial.conditions(model, episodes)) if run and reuse else None for trial in trials]
     fresh = []
     if missing := [trial for trial, result in zip(trials, stored, strict=True) if not result]:
-        cluster.on_every_node(ready_node, None, [(missing[0].sampler.split, evaluation_transform(model.size))])
+        cluster.on_every_node(ready_node, None, [(missing[0].sampler.split, model.transform)])
         fresh = evaluate(model, missing, episodes, pool)
     try:
         for result in fresh:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
-from fsldist.data.cache import Transform, decoded
+from fsldist.data.cache import decoded
 from fsldist.data.manifest import MANIFEST, Split
+from fsldist.data.transforms import Transform
 
 
 def ready_node(output: Location | None, needed: Iterable[tuple[Split, Transform]]) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
-from fsldist.data.cache import Transform, evaluation_transform, training_transform
 from fsldist.data.manifest import Dataset, Split
 from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.data.transforms import Transform, evaluation_transform, training_transform
 from fsldist.models.architecture import SHIPPED_BACKBONES, TIMM, Architecture, own_backbone
 from fsldist.runs.run import Record, Run, differences
 from fsldist.training.config import MetatrainRecipe, Recipe, changed_fields

@@ -11,9 +11,10 @@ from torch import Tensor
 from fsldist.common.parallel import ahead
 from fsldist.common.randomness import derived_seed
 from fsldist.data.augment import Augmentation
-from fsldist.data.cache import decoded, training_transform
+from fsldist.data.cache import decoded
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import Sampler
+from fsldist.data.transforms import training_transform
 from fsldist.training.config import Recipe
 from fsldist.training.world import World
 

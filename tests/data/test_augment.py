@@ -5,7 +5,7 @@ from PIL import Image
 from torchvision.transforms import functional as vision
 
 from fsldist.data.augment import MEAN, STD, Augmentation, Pixels
-from fsldist.data.cache import Transform, evaluation_transform
+from fsldist.data.transforms import Transform, evaluation_transform
 from tests.helpers import noise
 
 

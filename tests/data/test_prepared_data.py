@@ -13,8 +13,9 @@ import webdataset
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
 from fsldist.data import cache, writer
-from fsldist.data.cache import decoded, evaluation_transform, training_transform
+from fsldist.data.cache import decoded
 from fsldist.data.manifest import open_dataset
+from fsldist.data.transforms import evaluation_transform, training_transform
 from tests.data import layouts
 from tests.helpers import command, file_of, noise, write_files
 

@@ -7,11 +7,12 @@ import pytest
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
-from fsldist.data.cache import decoded, evaluation_transform
+from fsldist.data.cache import decoded
 from fsldist.data.images import decode_stored
 from fsldist.data.manifest import open_dataset
 from fsldist.data.shards import read_images
 from fsldist.data.sources import tree
+from fsldist.data.transforms import evaluation_transform
 from tests.data import layouts
 from tests.helpers import command, write_files
 

@@ -4,8 +4,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from fsldist.data.augment import Pixels
-from fsldist.data.cache import decoded, evaluation_transform
+from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.data.transforms import evaluation_transform
 from fsldist.evaluation import scoring
 from fsldist.evaluation.embedder import Embedder
 from fsldist.evaluation.embedding import Embedding, embed
