@@ -1,8 +1,8 @@
 """Command lines to checked options, and a user's mistakes to one message each."""
 
+import contextlib
 import dataclasses
 import gc
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import tyro
 
 from fsldist.common.errors import UserError
+from fsldist.common.interrupts import handle_signals, was_signalled
+from fsldist.common.memory import is_out_of_memory, out_of_memory
 from fsldist.common.messages import say
 from fsldist.common.process import tune_process
 from fsldist.common.settings import checked
@@ -39,22 +41,17 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
 
 def run_with_messages(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:
     """A mistake or an interrupt ends it with one line, and no traceback."""
-    signals: list[int] = []
-
-    def interrupt(number: int, _: object) -> None:
-        signals.append(number)
-        raise KeyboardInterrupt
-
-    # `ray job stop` and schedulers send SIGTERM. As with Ctrl-C, what was started is then ended.
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
+    handle_signals()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # Names come in any script.
     try:
         main(sys.argv[1:] if arguments is None else arguments)
     except BaseException as error:
-        if signals:  # Libraries turn an interrupt into other errors, in an import for one.
-            say("Interrupted. The same command takes up the work again.")
+        if was_signalled():  # Libraries turn an interrupt into other errors, in an import for one.
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                say("Interrupted. The same command takes up the work again.")
             sys.exit(130)
         if isinstance(error, UserError | OSError):
             sys.exit(f"error: {error}")
+        if is_out_of_memory(error):
+            sys.exit(f"error: {out_of_memory(error, 'Close other programs that use it, or ask for less.')}")
         raise

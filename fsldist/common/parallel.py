@@ -1,5 +1,6 @@
 """Streaming work through every core, in order and in bounded memory."""
 
+import functools
 import itertools
 import os
 import signal
@@ -9,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
+
+from fsldist.common.interrupts import SIGNALS
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -20,8 +23,12 @@ class Mapper(Protocol):
     def __call__(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
 
 
+@functools.cache
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within this process's affinity and its container's CPU quota."""
+    from loky import cpu_count
+
+    return cpu_count()
 
 
 def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth: int) -> Iterator[Output]:
@@ -36,8 +43,9 @@ def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth
 
 
 def _follow_parent(parent: int) -> None:
-    """Ctrl-C is the parent's to handle, and a worker ends with its parent, even one that was killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Signals are the parent's to handle, and a worker ends with its parent, even one that was killed."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:
