@@ -1,18 +1,23 @@
 """Files on a local disk or in an object store, behind one small path type."""
 
+import fcntl
 import functools
 import os
 import re
+import stat
+import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import platformdirs
 
 from fsldist.common.errors import UserError
+from fsldist.common.messages import say
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
@@ -88,13 +93,22 @@ class Location:
             return file.read()
 
     def write(self, content: bytes) -> None:
-        """Readers see the old content or the new, never a part."""
+        """Readers see the old content or the new, never a part, however the writer is stopped."""
         if self.is_local:
             with replacing(Path(self.path)) as file:
                 file.write(content)
-        else:  # An object appears only when its upload is complete.
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
+        elif threading.current_thread() is threading.main_thread():
+            # Closing a stream commits what it has so far, and pyarrow cannot abandon one. Signals raise their
+            # exceptions only in the main thread, so another one uploads, and an interrupt waits for it.
+            with ThreadPoolExecutor(1) as uploader:
+                uploader.submit(self._upload, content).result()
+        else:
+            self._upload(content)
+
+    def _upload(self, content: bytes) -> None:
+        whole = memoryview(content)  # What is not bytes must fail before there is a stream to close.
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(whole)
 
     def remove(self) -> None:
         if self.info().is_file:
@@ -103,22 +117,77 @@ class Location:
             self.filesystem.delete_dir(self.path)
 
 
+def _open_locked(path: Path, needs_lock: bool) -> IO[bytes]:
+    """Creates a file if need be, and holds its lock until it is closed or the process ends."""
+    while True:
+        file = path.open("wb")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another command, which holds {path}")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:  # Some cluster file systems have no locks.
+            if needs_lock:
+                raise UserError(f"Cannot lock {path}: {error}. Work on a copy on a local disk.") from None
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                return file
+        file.close()  # The last holder removed it, so its lock keeps no one out.
+
+
+def _remove_abandoned_partials(path: Path) -> None:
+    """Those that a killed writer left. A live writer holds the lock of its own."""
+    is_partial = re.compile(rf"\.{re.escape(_short_name(path))}\.[0-9a-f]{{8}}\.partial").fullmatch
+    for name in filter(is_partial, os.listdir(path.parent)):  # noqa: PTH208  # Much quicker in a full folder.
+        with suppress(OSError), path.with_name(name).open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.with_name(name).unlink()
+
+
+def _short_name(path: Path) -> str:
+    """Leaves room for a suffix within the 255 bytes of a name."""
+    return os.fsencode(path.name)[:200].decode(errors="ignore")
+
+
+def _copy_permissions(path: Path, file: IO[bytes]) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # It is new; or the disk, like FAT, has no permissions.
+        old = path.stat()
+        os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        os.fchown(file.fileno(), -1, old.st_gid)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Any]:
-    """A file to write, which takes the place of `path` once it is whole and on the disk."""
+    """A file to write, which takes the place and the permissions of `path` once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    _remove_abandoned_partials(path)
+    partial = path.with_name(f".{_short_name(path)}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
+        with _open_locked(partial, needs_lock=False) as file:
+            _copy_permissions(path, file)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+            partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def updating(path: Path) -> Iterator[None]:
+    """Hold this from reading a file until it is replaced. A second updater waits, and then reads the new file."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{_short_name(path)}{LOCK}")
+    with _open_locked(lock, needs_lock=True):
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,5 +1,10 @@
 """Data and runs on S3, against a local server."""
 
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pyarrow.fs
 import pytest
 from moto.server import ThreadedMotoServer
@@ -50,3 +55,30 @@ def test_prepare_train_resume_and_evaluate(bucket, glyphs, pretrained, cold_cach
     (data.root / "test/00000.tar").write(b"cut")
     with pytest.raises(UserError, match=r"s3://bucket/data/test/00000\.tar"):
         evaluate(run)
+
+
+def test_an_interrupt_at_any_moment_leaves_a_whole_object(bucket):
+    file = Location.of(bucket("checkpoint"))
+    old, new = b"old", bytes(range(256)) * 4096
+    file.write(old)
+    began = time.monotonic()
+    with ThreadPoolExecutor(1) as background:
+        background.submit(file.write, new).result()
+    seconds = time.monotonic() - began
+    assert file.read() == new
+
+    earlier_handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    for tenth in range(10):
+        file.write(old)
+        timer = threading.Timer(seconds * tenth / 10, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            file.write(new)
+            time.sleep(5)
+        assert len(file.read()) in (len(old), len(new))
+    signal.signal(signal.SIGUSR1, earlier_handler)
+
+    file.write(old)
+    with pytest.raises(TypeError):
+        file.write("text")
+    assert file.read() == old
