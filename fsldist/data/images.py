@@ -1,6 +1,5 @@
 """Image files to RGB pixels, as a viewer shows them, and to what a shard stores."""
 
-import functools
 import hashlib
 import io
 import math
@@ -12,7 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageOps
+
+from fsldist.data.tones import to_eight_bits, to_srgb
 
 MAX_PIXELS = 250_000_000
 MAX_ASPECT = 200
@@ -43,46 +44,19 @@ class StoredImage:
     """Of a shrunk image, before it is encoded: so it does not depend on the version of the JPEG encoder."""
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
-    """Upright 8-bit RGB, with transparency over white."""
+def as_viewed(image: Image.Image, released: bool = False) -> Image.Image:
+    """Upright 8-bit RGB, with transparency over white. `released`: with the tones of fsldist 0.1.0."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = to_eight_bits(image, released)
     profile = image.info.get("icc_profile")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
-    if transform := _to_srgb(profile, image.mode):
+    if transform := to_srgb(profile, image.mode, released):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-@functools.lru_cache(16)
-def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None where there is nothing to do or, as viewers have it, where the profile is damaged or does not fit."""
-    if not profile or mode not in ("RGB", "CMYK"):
-        return None
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "sRGB" in ImageCms.getProfileDescription(source):
-            return None
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, ImageCms.PyCMSError):
-        return None
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Sensors put 10 to 14 bits in 16-bit files, so white is the top of the least depth that fits."""
-    raw = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
-    values = raw - min(raw.min(), 0)
-    top = float(values.max())
-    depths = (2**bits - 1 for bits in range(8, 34, 2) if top < 2**bits)
-    white = 1.0 if image.mode == "F" and top <= 1 else next(depths, top)
-    grey = np.rint(values * (255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[raw == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
 
 
 def decode_stored(content: bytes) -> Image.Image:
@@ -115,12 +89,12 @@ def for_shard(content: bytes | NDArray[np.uint8], shorter_side: int, box: Box | 
         return _stored(as_viewed(file), shorter_side)
 
 
-def read_photo(content: bytes, shorter_side: int) -> Image.Image:
+def read_photo(content: bytes, shorter_side: int, released: bool = False) -> Image.Image:
     """As a viewer shows it. A large JPEG is decoded smaller, down to `shorter_side`."""
     with _as_unreadable(content):
         file = _open(content)
         file.draft(None, (shorter_side, shorter_side))
-        return as_viewed(file)
+        return as_viewed(file, released)
 
 
 @contextmanager
@@ -159,7 +133,7 @@ def _is_plain(file: Image.Image) -> bool:
         and file.mode in ("RGB", "L")
         and not file.has_transparency_data
         and file.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        and not _to_srgb(file.info.get("icc_profile"), file.mode)
+        and not to_srgb(file.info.get("icc_profile"), file.mode)
     )
 
 

@@ -6,7 +6,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
-from fsldist.data.images import UnreadableImage, decode_stored, for_shard
+from fsldist.data.images import UnreadableImage, decode_stored, for_shard, read_photo
 from tests.helpers import file_of, noise
 
 COLOURS = np.array([[[220, 30, 30], [30, 200, 30]], [[30, 30, 220], [240, 240, 240]]], np.uint8)
@@ -76,13 +76,57 @@ def test_deep_grey_is_neither_clipped_nor_black(dtype, file_format, white):
     assert np.abs(loaded(file_of(np.rint(ramp * white).astype(dtype), file_format))[..., 0] - 255 * ramp).max() <= 1
 
 
-def test_a_colour_profile_is_applied():
+SCENE = np.random.default_rng(0).beta(3, 2.5, (64, 64))
+SCENE /= SCENE.max()
+
+
+def grey(values, dtype, released=False):
+    return np.asarray(read_photo(file_of(values.astype(dtype), "TIFF"), 64, released), float)[..., 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top", "outlier"),
+    [("f4", 1, value) for value in (1.01, -0.02, 1e38, -1e38, np.nan, np.inf)]
+    + [("u2", 1000, 1100), ("u2", 1000, 65535), ("u2", 4095, 4096), ("i4", 1000, -30000)],
+)
+def test_one_pixel_does_not_change_the_rest_of_a_deep_image(dtype, top, outlier):
+    changed = SCENE * top
+    changed[5, 5] = outlier
+    difference = np.abs(grey(changed, dtype) - grey(SCENE * top, dtype))
+    difference[5, 5] = 0
+    assert difference.max() <= 1
+
+
+@pytest.mark.parametrize(("dtype", "least", "most"), [("f4", 0.2, 5000), ("u2", 100, 65535)])
+def test_a_slightly_brighter_frame_is_at_most_slightly_brighter(dtype, least, most):
+    means = [grey(np.rint(SCENE * 1e4) / 1e4 * top, dtype).mean() for top in np.geomspace(least, most, 200)]
+    assert np.diff(means).min() > -0.3  # The rounding of the file's own integers.
+    assert np.diff(means).max() < 8
+    assert 100 < means[-1] < 180
+
+
+def test_floats_from_0_to_1_keep_their_tones_and_signed_values_are_all_seen():
+    assert np.abs(grey(SCENE * 0.5, "f4") - SCENE * 127.5).max() <= 0.51
+    ramp = np.linspace(0, 1, 256)[None].repeat(8, axis=0)
+    assert np.abs(grey(ramp * 4000 - 1000, "i4") - 255 * ramp).max() <= 1.5
+    assert grey(np.array([[70000.0]]), "f4").item() == 255
+
+
+def test_the_released_reading_stays_for_released_classifiers():
+    assert (grey(SCENE * 1100, "u2", released=True) == np.rint((SCENE * 1100).astype("u2") * (255 / 4095))).all()
+    assert grey(SCENE * 1.01, "f4", released=True).max() == 1
+
+
+@pytest.mark.parametrize("name", ["sBGR", "sRGB"])
+def test_a_colour_profile_is_applied_whatever_its_name(name):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     assert for_shard(file := file_of(UPRIGHT, icc_profile=profile), 168).content == file
-    # The same profile under another name, with its red and blue primaries swapped.
+    # The same profile, with its red and blue primaries swapped.
     swapped = profile.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
-    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), name.encode("utf-16-be"))
     assert_looks_like(loaded(file_of(UPRIGHT, icc_profile=swapped)), Image.fromarray(np.asarray(UPRIGHT)[..., ::-1]))
+    as_released = read_photo(file_of(UPRIGHT, icc_profile=swapped), 168, released=True)
+    assert (as_released.tobytes() == UPRIGHT.tobytes()) == (name == "sRGB")
 
 
 def test_small_images_keep_their_bytes_and_larger_ones_shrink_and_lose_their_metadata():
