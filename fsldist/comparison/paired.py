@@ -36,10 +36,22 @@ def refuse_unpaired(fingerprints: dict[str, str]) -> None:
         )
 
 
+def _require_paired(results: dict[str, Result]) -> None:
+    # After a dash comes a pretrained model's own preprocessing, which is part of that model and not of the episodes.
+    marks = {name: result.conditions.fingerprint.partition("-") for name, result in results.items()}
+    refuse_unpaired({name: episodes for name, (episodes, _, _) in marks.items()})
+    outdated = [name for name, (_, _, own) in marks.items() if results[name].conditions.pretrained and not own]
+    if outdated and any(own for _, _, own in marks.values()):
+        raise UserError(
+            "These were trained before timm models got their own preprocessing, and the others have it:"
+            f"{listing(outdated)}\nTrain them again, with a new --out, to compare them."
+        )
+
+
 def paired_rows(entrants: Sequence[Entrant]) -> list[Row]:
     """The rows of `compare --json`, in percent, on the episodes that all results have."""
     results = {f"{e.name} ({n + 1})": result for e in entrants for n, result in enumerate(e.results)}
-    refuse_unpaired({name: result.conditions.fingerprint for name, result in results.items()})
+    _require_paired(results)
     episodes = min(len(result.accuracies) for result in results.values())
     scores = {e.name: 100 * np.stack([result.accuracies[:episodes] for result in e.results]) for e in entrants}
     rows = []

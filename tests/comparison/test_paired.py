@@ -47,3 +47,13 @@ def test_other_fingerprints_are_refused():
     other = Entrant("b", [Result(replace(CONDITIONS, fingerprint="other"), np.ones(3))])
     with pytest.raises(UserError, match="not on the same images and episodes"):
         paired_rows([entrant("a", np.ones((1, 3))), other])
+
+
+def test_a_models_own_preprocessing_pairs_with_a_run_but_not_with_a_model_that_lacked_it():
+    def result(name, **changes):
+        return Entrant(name, [Result(replace(CONDITIONS, **changes), np.array([0.5, 0.7]))])
+
+    with_own = result("new", pretrained=True, fingerprint="mark-view")
+    assert paired_rows([result("run"), with_own])[1]["difference"] == 0
+    with pytest.raises(UserError, match=r"before timm models got their own.*\n  old"):
+        paired_rows([result("old", pretrained=True), with_own])
