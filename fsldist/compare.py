@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fsldist.cli.comparing import ComparisonOptions
 from fsldist.cli.parsing import parse, run
 from fsldist.common.errors import UserError
+from fsldist.common.messages import show
 from fsldist.common.tables import Format
 
 
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
 
     from fsldist.comparison.layout import render
 
-    print(render(rows, "json" if options.json else options.format))
+    show(render(rows, "json" if options.json else options.format))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tyro
 from fsldist.cli.parsing import parse, run
 from fsldist.common.bounds import InputSize
 from fsldist.common.errors import UserError
+from fsldist.common.messages import show
 from fsldist.common.storage import exclusive, output_location
 from fsldist.data.cards import benchmark_names, load_card
 
@@ -89,8 +90,8 @@ def main(arguments: Sequence[str]) -> None:
     with exclusive(out), Cluster() as cluster:
         audit = prepare(source, out, description, splitter, hints, options.skip_unreadable, cluster.map)
     data = open_dataset(out)
-    print(f"Prepared {data.description.title} in {out}, with the fingerprint {data.fingerprint}\n{audit}")
-    print(f"The full lists are in {AUDIT}, and a sample of the images is in {PREVIEW}.")
+    show(f"Prepared {data.description.title} in {out}, with the fingerprint {data.fingerprint}\n{audit}")
+    show(f"The full lists are in {AUDIT}, and a sample of the images is in {PREVIEW}.")
 
 
 if __name__ == "__main__":

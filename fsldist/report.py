@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from fsldist.cli.comparing import ComparisonOptions
 from fsldist.cli.parsing import parse, run
 from fsldist.common.errors import UserError, require
+from fsldist.common.messages import show
 from fsldist.common.storage import output_location
 from fsldist.comparison.contest import Contender
 
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
     (files / "results.csv").write(render([row for rows in groups for row in rows], "csv").encode())
     (files / "results.tex").write("\n\n".join(table.latex() for table in results).encode())
     out.write(page(results, experiments, pictures).encode(errors="backslashreplace"))
-    print(f"Report: {out}\nIts figures and tables: {files}")
+    show(f"Report: {out}\nIts figures and tables: {files}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from fsldist.cli.parsing import parse, run
 from fsldist.cli.training import Execution, default_recipe
 from fsldist.common.bounds import Count, Counts, EpisodeCount
 from fsldist.common.errors import UserError, require
+from fsldist.common.messages import show
 from fsldist.common.storage import home, output_location
 from fsldist.common.tables import Format
 from fsldist.comparison.study import load_study
@@ -102,7 +103,7 @@ def main(arguments: Sequence[str]) -> None:
     runs = {run: experiment for grid in grids for run, experiment in grid.runs.items()}
     train_runs(runs, options.request(), options.checkpoint_seconds, options.eager)
     rows, title = [row for grid in grids for row in _rows(grid, options)], grids[0].study.title
-    print(render(rows, "json" if options.json else options.format, title))
+    show(render(rows, "json" if options.json else options.format, title))
     if options.figure:
         from fsldist.figures.accuracy import study_chart
 

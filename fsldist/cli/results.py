@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from fsldist.common.messages import show
 from fsldist.evaluation.head_choice import FEATURE_SETTINGS
 from fsldist.evaluation.statistics import summary, with_interval
 from fsldist.runs.results import Result
@@ -15,9 +16,9 @@ def print_results(results: Sequence[Result], as_json: bool = False) -> None:
         return
     if rows:
         first = rows[0]
-        print(f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:")
+        show(f"{first['data']}, {first['split']} split, {' + '.join(first['networks'])} at step {first['step']:,}:")
     for row in rows:
         head = row["head"] + ", transductive" * row["transductive"] + ", pretrained" * row["pretrained"]
         head += "".join(f", {name} = {row['settings'][name]}" for name in FEATURE_SETTINGS if name in row["settings"])
         kind = f"{row['ways']}-way {row['shots']}-shot"
-        print(f"  {kind}  {with_interval(row['accuracy'], row['ci95'])}%  ({head}, {row['episodes']:,} episodes)")
+        show(f"  {kind}  {with_interval(row['accuracy'], row['ci95'])}%  ({head}, {row['episodes']:,} episodes)")

@@ -4,9 +4,14 @@ import difflib
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+from fsldist.common.text import printable, without_controls
+
 
 class UserError(ValueError):
     """Commands print this as one message, with no traceback."""
+
+    def __str__(self) -> str:
+        return without_controls(super().__str__())
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
@@ -19,7 +24,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 def listing(items: Iterable[object], most: int = 10) -> str:
     """Indented lines for a message, cut off after `most`."""
-    lines = [f"\n  {item}" for item in items]
+    lines = [f"\n  {printable(str(item))}" for item in items]
     more = f"\n  and {len(lines) - most:,} more" if len(lines) > most else ""
     return "".join(lines[:most]) + more
 

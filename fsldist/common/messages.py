@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
 
+from fsldist.common.text import printable, without_controls
+
 LOG_LINE_SECONDS = 15
 
 
@@ -15,7 +17,12 @@ class Advance(Protocol):
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(without_controls(message), file=sys.stderr, flush=True)
+
+
+def show(result: str) -> None:
+    """`print`, for a result that may hold a user's names."""
+    print(without_controls(result))
 
 
 @contextmanager
@@ -35,8 +42,8 @@ def progress(title: str, total: int | None) -> Iterator[Advance]:
         bars.TextColumn("{task.fields[note]}", markup=False),
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(title, total=total, note="")
-        yield lambda done, note="", total=None: bar.update(task, completed=done, total=total, note=note)
+        task = bar.add_task(printable(title), total=total, note="")
+        yield lambda done, note="", total=None: bar.update(task, completed=done, total=total, note=printable(note))
 
 
 class _LogLines:

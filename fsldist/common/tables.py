@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fsldist.common.text import printable
+
 Format = Literal["terminal", "markdown", "latex", "csv", "json"]
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -22,11 +24,6 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "λ": r"$\lambda$",
     "→": r"$\rightarrow$",
 }
-
-
-def printable(text: str) -> str:
-    """With line breaks and a terminal's control codes spelt out."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _markdown(text: str) -> str:
