@@ -39,12 +39,14 @@ class Options:
     """List the images that cannot be used and go on without them."""
     resplit: bool = False
     """Merge the source's own train, val and test, whatever they are."""
-    nested: Literal["top", "leaf"] | None = None
-    """With folders in folders, which of them are the classes."""
+    nested: Literal["top", "leaf", "merged"] | None = None
+    """With folders in folders, the classes: the outer ones, each inner one, or inner ones merged by name."""
     channels: Literal["rgb", "bgr"] | None = None
     """The colour order of arrays. Needed for npz files, which come in both."""
+    labels: str | None = None
+    """Where the classes come from: `folders`, `tables`, or a table's name or pattern. None: all, which must agree."""
     label_column: str | None = None
-    """The Parquet column with the class, where it has no usual name."""
+    """The table's column with the class, where it has no usual name."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -86,7 +88,7 @@ def main(arguments: Sequence[str]) -> None:
         from fsldist.data.download import download
 
         source = download(card)
-    hints = Hints(options.crop, options.nested, options.channels, options.label_column)
+    hints = Hints(options.crop, options.nested, options.channels, options.label_column, options.labels)
     with exclusive(out), Cluster() as cluster:
         audit = prepare(source, out, description, splitter, hints, options.skip_unreadable, cluster.map)
     data = open_dataset(out)

@@ -1,7 +1,7 @@
 """The error for mistakes that the user can put right."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
 from fsldist.common.text import printable, without_controls
@@ -27,6 +27,11 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     lines = [f"\n  {printable(str(item))}" for item in items]
     more = f"\n  and {len(lines) - most:,} more" if len(lines) > most else ""
     return "".join(lines[:most]) + more
+
+
+def few(names: Sequence[str], most: int = 5) -> str:
+    """Quoted names on one line, cut off after `most`."""
+    return ", ".join(map(repr, names[:most])) + (", …" if len(names) > most else "")
 
 
 def check_format(what: object, found: object, supported: int) -> None:

@@ -3,12 +3,13 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from PIL import Image, ImageOps
 
 from fsldist.common.errors import listing
 from fsldist.data.images import decode_stored, encoded
+from fsldist.data.sources.account import Account
 from fsldist.data.spool import Spool, Spooled
 
 AUDIT = "audit.json"
@@ -25,14 +26,19 @@ class Audit:
     """Groups of images with the same pixels: each one's split, class and source."""
     skipped: dict[str, str]
     left_out: dict[str, int]
-    passed_over: list[str]
+    source: Account | None
+    """None for generated images."""
     notes: list[str]
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), indent=1).encode()
+        findings = {name: value for name, value in vars(self).items() if name != "source"}
+        reasons = self.source.passed_over if self.source else {}
+        findings |= {"layout": self.source and self.source.layout, "passed_over": list(reasons), "reasons": reasons}
+        return json.dumps(findings, indent=1).encode()
 
     def __str__(self) -> str:
-        lines = [
+        lines = [f"{self.source}\nSplit by class:"] if self.source else []
+        lines += [
             f"  {split:5} {len(counts):6,} classes {sum(counts.values()):10,} images"
             f"  ({min(counts.values()):,} to {max(counts.values()):,} a class)"
             for split, counts in self.counts.items()
@@ -53,7 +59,6 @@ class Audit:
             ],
             "images skipped": [f"{source!r}: {reason}" for source, reason in self.skipped.items()],
             "classes left out, as the split does not list them": list(map(repr, self.left_out)),
-            "files passed over": list(map(repr, self.passed_over)),
         }
         lines += [f"{len(items):,} {title}:{listing(items, 5)}" for title, items in findings.items() if items]
         return "\n".join(lines + self.notes)
@@ -63,7 +68,7 @@ def audit_images(
     classes: Mapping[tuple[str, str], list[Spooled]],
     skipped: list[tuple[str, str]],
     left_out: Mapping[str, int],
-    passed_over: list[str],
+    source: Account | None,
     notes: list[str],
 ) -> Audit:
     copies = Counter(image.pixel_hash for images in classes.values() for image in images)
@@ -76,7 +81,7 @@ def audit_images(
                 identical[image.pixel_hash].append({"split": split, "class": name, "source": image.source})
     # Those that cross splits do the most harm, and come first.
     groups = sorted(identical.values(), key=lambda group: -len({copy["split"] for copy in group}))
-    return Audit(dict(counts), groups, dict(skipped), dict(left_out), passed_over, notes)
+    return Audit(dict(counts), groups, dict(skipped), dict(left_out), source, notes)
 
 
 def contact_sheet(classes: Mapping[tuple[str, str], list[Spooled]], spool: Spool) -> bytes:

@@ -29,11 +29,15 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 20
 
 
-class NoHeader(UserError):
-    pass
+def as_text(name: str, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8 text. Save it as “CSV UTF-8”.") from None
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def csv_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not empty, each with its line number."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip() for cell in row]
@@ -49,20 +53,18 @@ def _places(header: list[str]) -> dict[str, int]:
 
 def read_table(name: str, content: bytes, required: tuple[str, ...]) -> list[tuple[str, dict[str, str]]]:
     """Each row under the header, with where it stands for messages. Title rows and empty rows are passed over."""
+    text = as_text(name, content)
     try:
-        text = content.decode("utf-8-sig")
         for separator in SEPARATORS:
-            rows = _rows(text, separator)
+            rows = csv_rows(text, separator)
             for _, (_, header) in zip(range(HEADER_WITHIN), rows, strict=False):
                 places = _places(header)
                 if set(required) <= set(places):
                     body = ((line, cells) for line, cells in rows if cells != header)
                     return [_row(f"{name}, line {line}", cells, places, required) for line, cells in body]
-    except UnicodeDecodeError:
-        raise UserError(f"{name} is not UTF-8 text. Save it as “CSV UTF-8”.") from None
     except csv.Error as error:
         raise UserError(f"{name} is not a CSV file: {error}") from None
-    raise NoHeader(f"{name} needs a header row with the columns {' and '.join(COLUMNS[c][0] for c in required)}.")
+    raise UserError(f"{name} needs a header row with the columns {' and '.join(COLUMNS[c][0] for c in required)}.")
 
 
 def _row(where: str, cells: list[str], places: dict[str, int], required: tuple[str, ...]) -> tuple[str, dict[str, str]]:

@@ -16,6 +16,7 @@ from fsldist.data.audit import AUDIT, PREVIEW, Audit, audit_images, contact_shee
 from fsldist.data.class_splits import Splitter
 from fsldist.data.manifest import MANIFEST, SCHEMA, SPLITS, UNFINISHED, Description, Shard, write_manifest
 from fsldist.data.shards import write_shard
+from fsldist.data.sources.account import Account
 from fsldist.data.sources.sample import Sample
 from fsldist.data.spool import Spool, Spooled
 
@@ -47,7 +48,7 @@ def write_dataset(
     description: Description,
     splitter: Splitter,
     skip_unreadable: bool = False,
-    passed_over: Callable[[], list[str]] = list,
+    account: Callable[[], Account] | None = None,
     mapper: Mapper = map_on_cores,
 ) -> Audit:
     """The shards are the same, byte for byte, whatever order the samples come in. The manifest is written last."""
@@ -76,7 +77,7 @@ def write_dataset(
         for split in SPLITS:
             (out / split).remove()
         shards, table = _write_shards(out, classes, spool)
-        audit = audit_images(classes, spool.unreadable, left_out, passed_over(), splitter.notes)
+        audit = audit_images(classes, spool.unreadable, left_out, account() if account else None, splitter.notes)
         (out / AUDIT).write(audit.to_json())
         (out / PREVIEW).write(contact_sheet(classes, spool))
         write_manifest(out, description, table, shards)

@@ -50,7 +50,7 @@ def test_a_single_archive_and_prepared_data_are_sources_too(prepare, card, tmp_p
 
 def test_an_archive_beside_its_unpacked_copy_is_not_read_twice(prepare, card):
     prepare(layouts.folders() | layouts.tar(), "--benchmark", card)
-    assert "1 files passed over:\n  'all.tar.gz'" in prepare.output
+    assert "Passed over 1, archives that were not opened:\n  'all.tar.gz'" in prepare.output
 
 
 def test_files_that_the_official_list_lacks_are_reported(prepare, card):
@@ -149,11 +149,11 @@ def without(files, name):
             "not cars_test_annos_withlabels",
         ),
         (lambda: without(layouts.ravi(), "images/4.png"), [], "'4.png': listed, but not there"),
-        (lambda: layouts.ravi() | {"val.csv": "a,b\n1,2"}, [], r"val\.csv needs a header"),
+        (lambda: layouts.ravi() | {"val.csv": "a,b\n9.png,x\n10.png,x"}, [], r"(?s)val\.csv names the images.*'b'"),
         (
             lambda: layouts.ravi() | {"val.csv": "file,class\n0.png,x"},
             [],
-            "'0.png' is listed as 'apple' .train. and as 'x'",
+            "0.png' is listed as 'apple' .train. in train.csv and as 'x' .val. in val.csv",
         ),
     ],
 )

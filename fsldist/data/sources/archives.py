@@ -21,13 +21,14 @@ ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.Bad
 Openers = dict[str, Callable[[], IO[bytes]]]
 
 
-def members(path: Path, stack: ExitStack) -> Openers:
-    """What opens each member, for as long as `stack` lasts."""
+def members(path: Path, stack: ExitStack) -> tuple[Openers, list[str]]:
+    """What opens each file, for as long as `stack` lasts; and the folders that the archive lists."""
     try:
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8"))
-            files = (info for info in archive.infolist() if not info.is_dir())
-            return {_tidy(info.filename.replace("\\", "/")): functools.partial(archive.open, info) for info in files}
+            named = {_tidy(info.filename.replace("\\", "/")): info for info in archive.infolist()}
+            files = {name: functools.partial(archive.open, info) for name, info in named.items() if not info.is_dir()}
+            return dict(files), [name for name in named if name not in files]
         return _Tar(path, stack).members()
     except UnicodeDecodeError:
         raise UserError(f"The names in {path} are not UTF-8. Unpack it, and give the folder.") from None
@@ -50,9 +51,9 @@ class _Tar:
         self.path = path
         stack.callback(_open_tar.cache_clear)
 
-    def members(self) -> Openers:
+    def members(self) -> tuple[Openers, list[str]]:
         openers: Openers = {}
-        links = {}
+        links, folders = {}, []
         with tarfile.open(self.path) as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # A header is ten times what we need of it.
@@ -60,12 +61,15 @@ class _Tar:
                 if info.isreg():
                     openers[name] = functools.partial(self._open, info.offset_data, info.size)
                 elif info.islnk() or info.issym():
-                    links[name] = _tidy(posixpath.join(posixpath.dirname(name) * info.issym(), info.linkname))
+                    start = posixpath.dirname(name) if info.issym() else ""
+                    links[name] = _tidy(posixpath.join(start, info.linkname))
+                elif info.isdir():
+                    folders.append(name)
             # tarfile takes a cut at a header for the end of the archive. A whole one ends in zeros.
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("it has no end marker")
-        return openers | {name: openers.get(target, _link_to_nothing) for name, target in links.items()}
+        return openers | {name: openers.get(target, _link_to_nothing) for name, target in links.items()}, folders
 
     def _open(self, offset: int, size: int) -> IO[bytes]:
         info = tarfile.TarInfo()

@@ -15,13 +15,13 @@ from fsldist.data.sources.sample import Content, Hints, Label, Sample
 from fsldist.data.sources.tree import Tree
 
 IMAGES_BESIDE_LABELS = r"_images(_png\.pkl|\.npz)"
-WHOLE_SPLIT = r"[^/]*[_-](train|val|validation|test)\.(pkl|pickle)"
-# These hold more images of the training classes, which are no part of the benchmark.
-EXTRA_IMAGES = re.compile(r"train_phase_(val|test)")
+WHOLE_SPLIT = r"([^/]*[_-])?(train|val|validation|test)\.(pkl|pickle)"
+# The first hold more images of the training classes, and the last is learn2learn's index.
+NO_PART = re.compile(r"train_phase_(val|test)|bookkeeping[^/]*$")
 
 
 def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
-    files = [name for name in tree.find(WHOLE_SPLIT) if not EXTRA_IMAGES.search(name)]
+    files = [name for name in tree.find(WHOLE_SPLIT) if not NO_PART.search(name)]
     beside = tree.find(r"[^/]*_images_png\.pkl") or tree.find(r"[^/]*_images\.npz")
     if len(tree.images) > len(files + beside) or not files + beside:
         return None

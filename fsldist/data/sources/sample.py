@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsldist.data.images import Box, UnreadableImage
+from fsldist.data.names import clean
 
+Nested = Literal["top", "leaf", "merged"]
 Content = bytes | NDArray[np.uint8] | UnreadableImage
 """An image file, pixels [height, width, 3], or the reason why there is neither."""
 
@@ -28,6 +30,18 @@ class Sample:
     """None where the source gives the image no class."""
     content: Content
     box: Box | None = None
+    file: str | None = None
+    """Its path below its class's folder, if that is more than the end of `source`."""
+
+    @property
+    def name(self) -> str:
+        """CLASS/FILE, which tells nothing of where the source lay. Two samples may share one."""
+        file = self.file or self.source.rpartition("/")[2]
+        return clean(f"{self.label.name}/{file}" if self.label else file)
+
+
+def why_no_class(classes: tuple[str, ...]) -> str:
+    return f"it is in several classes: {', '.join(classes)}" if classes else "it is in no class"
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,10 @@ class Hints:
     """What the user says of a source, where the source alone is ambiguous."""
 
     crop: bool = False
-    nested: Literal["top", "leaf"] | None = None
+    nested: Nested | None = None
     channels: Literal["rgb", "bgr"] | None = None
     label_column: str | None = None
+    labels: str | None = None
+    """`folders`, `tables`, or a table's name or pattern."""
+    known_classes: tuple[str, ...] = ()
+    """Those of the classifier that the images are added to."""
