@@ -18,7 +18,7 @@ ONE_HOT = "one-hot"
 CLASS_NAMES = ("finelabel", *COLUMNS["class"])
 MISSING = {"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "null", "NULL"}
 BITS = {"0": False, "1": True, "false": False, "true": True}
-MEASURES = {"width", "height", "size", "x", "y", "xmin", "xmax", "ymin", "ymax", "date", "time", "status"}
+MEASURES = {"width", "height", "size", "x", "y", "xmin", "xmax", "ymin", "ymax", "date", "time"}
 
 
 class ClassColumn(NamedTuple):
@@ -53,9 +53,10 @@ def same_grouping(first: Iterable[Hashable], second: Iterable[Hashable]) -> bool
 
 def possible_classes(columns: Columns) -> dict[str, list[Marks]]:
     """The columns that sort the rows into groups, as a class does."""
-    found = {}
+    found, split_column = {}, _split_column(columns)
     for name, values in columns.items():
-        if MEASURES.intersection(words(name)) or name == _split_column(columns):
+        is_measure = MEASURES.intersection(words(name)) and re.search(r"\d", cell_text(values[0]))
+        if is_measure or name == split_column:
             continue
         marks = marks_in(values)
         filled = list(filter(None, marks))
@@ -90,10 +91,11 @@ def _one_hot(table: str, columns: Columns, is_chosen: bool) -> ClassColumn | Non
         if None not in meaning.values() and any(meaning.values()):
             bits[name] = [meaning[str(value)] for value in values]
     rows = [tuple(name for name, bit in zip(bits, row, strict=True) if bit) for row in zip(*bits.values(), strict=True)]
-    if not is_chosen and (not bits or 2 * sum(len(row) == 1 for row in rows) <= len(rows)):
-        return None
-    if not is_chosen and len(bits) == 1 and not _are_all_bits(columns):
-        return None
+    if not is_chosen:
+        mark_splits = all(SPLIT_WORDS.keys() & words(name) for name in bits)
+        is_one_flag = len(bits) == 1 and not _are_all_bits(columns)
+        if mark_splits or is_one_flag or sum(len(row) == 1 for row in rows) < 0.8 * len(rows):
+            return None
     marks = [tuple(clean(name) for name in row if name.lower() not in NO_CLASS) for row in rows]
     rivals = possible_classes({name: values for name, values in columns.items() if name not in bits})
     if not is_chosen and (differing := [name for name in rivals if not same_grouping(rivals[name], marks)]):
@@ -132,6 +134,9 @@ def splits_in(table: str, columns: Columns, rows: int) -> list[str | None]:
 def no_class_column(table: str, columns: Columns, more: str = "") -> UserError:
     """Lists the columns, each with a value, so that the user can choose."""
     shown = [f"\n  {name!r}, such as {cell_text(next(iter(values), ''))[:40]!r}" for name, values in columns.items()]
+    flags = [name for name, values in columns.items() if {cell_text(value) for value in values} == {"0", "1"}]
+    if len(flags) > 1:
+        more = f" If each column of 0 and 1 is a class, pass --label-column {ONE_HOT}.{more}"
     return UserError(
         f"{table} names the images, but no column is known to be their class. It has:{''.join(shown[:60])}\n"
         f"Name the class's column with --label-column.{more}"

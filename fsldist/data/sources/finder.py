@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
-from fsldist.data.names import clean
+from fsldist.data.names import clean, split_named_in
 from fsldist.data.sources.folders import Folders
 from fsldist.data.sources.tree import folder_of
 
@@ -29,6 +29,7 @@ class Finder:
         for image in images:
             path = _plain(image)
             self.by_path[path].append(image)
+            self.by_path[path.rpartition(".")[0]].append(image)
             for ending in {path.rpartition("/")[2], "/".join(path.split("/")[-2:])}:
                 self.by_ending[ending].append(image)
                 self.by_ending[ending.rpartition(".")[0]].append(image)
@@ -43,6 +44,12 @@ class Finder:
 
     def knows(self, cell: str) -> bool:
         return bool(cell and self._known_name(_plain(cell)))
+
+    def namesake(self, file: str) -> str | None:
+        """The one image that a file is named after, as 17.json may be after 17.jpg."""
+        stem = file.rpartition("/")[2].rpartition(".")[0]
+        found = self._find(folder_of(file), stem, split_named_in(file), "", lambda image, split: True)
+        return found[0] if len(found) == 1 else None
 
     def images_of(self, table: str, files: list[str], splits: list[str | None], classes: list[str]) -> list[list[str]]:
         """For each row, the images that it may mean: none, one, or several that are equally near.
@@ -74,7 +81,7 @@ class Finder:
     ) -> list[str]:
         path = _plain(file)
         if exact := self.by_path.get(posixpath.normpath(posixpath.join(_plain(home), path))):
-            return [image for image in exact if image.endswith(file)][:1] or exact[:1]
+            return [image for image in exact if image.endswith(file)][:1] or exact
         if not (name := self._known_name(path)):
             return []
         folders = path.split("/")[:-1]

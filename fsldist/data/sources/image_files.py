@@ -76,6 +76,8 @@ class _Labelling:
             rows = each.labelled_rows(outside_test | self.folders.classes)
             if not rows or (each.is_submission and self.hints.labels in (None, "tables")):
                 self.tree.pass_over(each.table.paths, "placeholders, not classes")
+            elif each.is_list_of_classes and (len(listings) > 1 or len(self.folders.classes) > 1):
+                self.tree.pass_over(each.table.paths, "no table of these images")
             elif not (each.table.has_header or self._is_told) and all(map(self._folder_class, each.images)):
                 self.tree.pass_over(each.table.paths, "no header, and the folders give the classes")
             else:
@@ -170,12 +172,14 @@ class _Labelling:
         match = Matcher(self.folders.classes)
         names = {each.label.name: each.label.name for each in self.listed.values()}
         folder_for = {name: folder for name in names if (folder := match(name))}
+        taken = set(folder_for.values())
         pairs = {(each.label.name, self.folders.of(image)): image for image, each in self.listed.items()}
         for (name, place), image in pairs.items():
             if not place.class_name or (len(place.names) > 1 and Matcher(place.names)(name) and name not in folder_for):
                 continue  # Of folders in folders, the table may mean any level.
-            taken_by = [other for other, folder in folder_for.items() if folder == place.class_name and other != name]
-            if folder_for.setdefault(name, place.class_name) != place.class_name or taken_by:
+            is_taken = name not in folder_for and place.class_name in taken
+            taken.add(place.class_name)
+            if is_taken or folder_for.setdefault(name, place.class_name) != place.class_name:
                 if self.hints.label_column:
                     return names, None
                 raise UserError(
@@ -185,8 +189,10 @@ class _Labelling:
                     f"\n{EITHER}"
                 )
         # A table's name for a class is kept, unless it is a mere number.
-        names |= {name: folder for name, folder in folder_for.items() if name.isdigit() and not folder.isdigit()}
-        return names, {folder: names[name] for name, folder in folder_for.items()}
+        common = {
+            folder: folder if name.isdigit() and not folder.isdigit() else name for name, folder in folder_for.items()
+        }
+        return names | {name: common[folder] for name, folder in folder_for.items()}, common
 
     def _left_to_folders(self) -> list[str]:
         """The images of the splits that no table is about."""

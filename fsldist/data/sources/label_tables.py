@@ -67,14 +67,14 @@ class TableReader:
             names = [self.tree.include(Path(labels).expanduser())]
         if not names:
             return
-        image_of = {stem: image for image in self.tree.images for stem in (image.rpartition(".")[0], image)}
-        beside = {name: image for name in names if (image := image_of.get(name.rpartition(".")[0]))}
-        if sidecars := {name: image for name, image in beside.items() if name.lower().endswith(".json")}:
-            records = [_record(_parsed(self.tree.read(name))) for name in sidecars]
-            yield LabelTable(SIDECARS, list(sidecars.values()), _columns(records), [], list(sidecars))
-        # Text that is named after an image, even in another folder, is its caption or its boxes.
+        sidecars = {name: self.finder.namesake(name) for name in names if name.lower().endswith(".json")}
+        described = {name: image for name, image in sidecars.items() if image}
+        if described:
+            records = [_record(_parsed(self.tree.read(name))) for name in described]
+            yield LabelTable(SIDECARS, list(described.values()), _columns(records), [], list(described))
         for name in names:
-            if name in beside or (name.lower().endswith(".txt") and self.finder.knows(name[:-4])):
+            # Text that is named after an image is its caption or its boxes.
+            if name in described or (name.lower().endswith(".txt") and self.finder.knows(name[:-4])):
                 continue
             try:
                 table = self._read(name)

@@ -62,6 +62,14 @@ class Listing:
         return "submission" in self.table.name.rpartition("/")[2].lower()
 
     @property
+    def is_list_of_classes(self) -> bool:
+        """Whether it numbers its classes, which looks like a table of images called 1.jpg, 2.jpg and so on."""
+        count = len(self.rows)
+        numbers = {int(row.file) if row.file.isdecimal() else None for row in self.rows}
+        is_a_count = numbers in (set(range(count)), set(range(1, count + 1)))
+        return is_a_count and not split_named_in(self.table.name) and len({row.marks for row in self.rows}) == count
+
+    @property
     def is_guess(self) -> bool:
         """Whether it holds a classifier's answers, as `fsldist predict` writes them."""
         return any(re.fullmatch("probability|confidence", name, re.IGNORECASE) for name in self.table.columns)
