@@ -1,6 +1,7 @@
 """Frozen networks as plain data, which can be sent to an actor or stored in a classifier."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,9 +48,14 @@ class Model:
         return any(architecture.pretrained for architecture in self.networks.values())
 
     @property
+    def preprocessing(self) -> dict[str, Any] | None:
+        """A timm model's own. The networks of one model have the same."""
+        return next(iter(self.networks.values())).preprocessing
+
+    @property
     def transform(self) -> Transform:
         """How an image becomes what it is tested on."""
-        return evaluation_transform(self.size)
+        return evaluation_transform(self.size, self.preprocessing)
 
     def feature_shape(self, local: bool) -> tuple[int, int]:
         """(positions, channels) of one image's features."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fsldist.common.hashing import fingerprint
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.head_choice import HeadChoice
@@ -18,6 +19,9 @@ class Trial:
 
     def conditions(self, model: Model, episodes: int) -> Conditions:
         sampler, split = self.sampler, self.sampler.split
+        mark = sampler.fingerprint(model.size)
+        if model.preprocessing:  # Apart from that of the episodes, since a timm model must still pair with a run.
+            mark += f"-{fingerprint(model.preprocessing)[:8]}"
         return Conditions(
             head=self.head.name,
             ways=sampler.ways,
@@ -25,7 +29,7 @@ class Trial:
             queries=sampler.queries,
             episodes=episodes,
             transductive=self.head.build().transductive,
-            fingerprint=sampler.fingerprint(model.size),
+            fingerprint=mark,
             data=split.data.title,
             split=split.name,
             networks=list(model.networks),

@@ -34,6 +34,11 @@ class Architecture:
     """What rebuilds a timm model."""
 
     @property
+    def preprocessing(self) -> dict[str, Any] | None:
+        """How a timm model wants its images cropped and resized. None: as every other backbone gets them."""
+        return (self.pretrained or {}).get("preprocessing")
+
+    @property
     def block_channels(self) -> list[int]:
         full = (64, 160, 320, 640) if self.backbone == "resnet12" else (64, 64, 64, 64)
         return [max(2, round(channels * self.width)) for channels in full]

@@ -16,7 +16,7 @@ from fsldist.models.pretrained import TimmBackbone
 
 def build_backbone(architecture: Architecture) -> Backbone:
     if architecture.pretrained:
-        return TimmBackbone(**architecture.pretrained)
+        return TimmBackbone(**{key: value for key, value in architecture.pretrained.items() if key != "preprocessing"})
     if architecture.backbone in SHIPPED_BACKBONES:
         return FourBlocks(architecture)
     plugin = own_backbone(architecture.backbone)

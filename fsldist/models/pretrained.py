@@ -1,10 +1,12 @@
 """Pretrained backbones from timm. Once fetched, one is rebuilt from its name and its weights, with no network."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from fsldist.common.errors import UserError, require, unknown
@@ -21,8 +23,23 @@ class TimmBackbone(Backbone):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str, mean: Sequence[float], std: Sequence[float], fixed_size: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        mean: Sequence[float],
+        std: Sequence[float],
+        fixed_size: int | None,
+        enlarged_size: int | None = None,
+        pool: str | None = None,
+        from_last_stage: bool = False,
+    ) -> None:
+        """The defaults are for stored files that lack those settings, and so must not change.
+
+        enlarged_size: what images are resized to first. pool: timm's `global_pool`, where not the model's default.
+        from_last_stage: whether the map is that of the last stage, as the model's final features are none.
+        """
         super().__init__()
+        self.enlarged_size, self.from_last_stage = enlarged_size, from_last_stage
         require("timm", "timm", f"The backbone {name}")
         import timm
 
@@ -30,6 +47,8 @@ class TimmBackbone(Backbone):
         if name not in timm.list_models():
             raise unknown("timm architecture", name, timm.list_models())
         self.model = timm.create_model(name, num_classes=0, img_size=fixed_size)
+        if pool:
+            self.model.reset_classifier(0, pool)  # type: ignore[operator]
         ours, theirs = torch.tensor([MEAN, STD])[..., None, None], torch.tensor([mean, std])[..., None, None]
         self.register_buffer("scale", ours[1] / theirs[1], persistent=False)
         self.register_buffer("shift", (ours[0] - theirs[0]) / theirs[1], persistent=False)
@@ -44,7 +63,10 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        found = self.model.forward_features(images * self.scale + self.shift)  # type: ignore[operator]
+        model: Any = self.model
+        if self.from_last_stage:
+            return model.forward_intermediates(self._inputs(images), indices=1, norm=True, intermediates_only=True)[0]
+        found = model.forward_features(self._inputs(images))
         if found.ndim == 3:  # Tokens, of which the first stand for no place in the image.
             patches = found[:, getattr(self.model, "num_prefix_tokens", 0) :]
             return patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
@@ -52,7 +74,12 @@ class TimmBackbone(Backbone):
 
     def features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         """The pooled feature is the model's own, such as a transformer's class token."""
-        return super().features(images, local) if local else self.model(images * self.scale + self.shift)[:, None]
+        return super().features(images, local) if local else self.model(self._inputs(images))[:, None]
+
+    def _inputs(self, images: Tensor) -> Tensor:
+        if self.enlarged_size:
+            images = F.interpolate(images, self.enlarged_size, mode="bicubic")
+        return images * self.scale + self.shift
 
 
 @torch.no_grad()
@@ -65,20 +92,80 @@ def fetch(backbone: str, size: int | None) -> tuple[Architecture, dict[str, Tens
     if ":" not in name and not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models(pretrained=True))
     try:
-        model = timm.create_model(name, pretrained=True, num_classes=0)
+        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
         config: dict = model.pretrained_cfg  # type: ignore[assignment]
-        size = size or (own if (own := config["input_size"][-1]) <= LARGEST_KEPT_SIZE else USUAL_SIZE)
-        fixed_size = size if config.get("fixed_input_size") else None
-        if fixed_size and fixed_size != config["input_size"][-1]:  # timm resamples the position embedding.
-            model = timm.create_model(name, pretrained=True, num_classes=0, img_size=size)
-        settings = {"name": config["architecture"], "mean": list(config["mean"]), "std": list(config["std"])}
-        architecture = Architecture(backbone, pretrained=settings | {"fixed_size": fixed_size})
-        rebuilt = TimmBackbone(**architecture.pretrained or {}).eval()
+        preprocessing, own_size = _preprocessing(config), config["input_size"][-1]
+        size = size or (own_size if own_size <= LARGEST_KEPT_SIZE else USUAL_SIZE)
+        settings, rebuilt = _seeing_all(model, size)
+        if settings["fixed_size"] not in (None, own_size):  # timm resamples the position embedding.
+            model = timm.create_model(name, pretrained=True, num_classes=0, img_size=settings["fixed_size"]).eval()
         rebuilt.model.load_state_dict(model.state_dict())
-        probe = torch.linspace(-1, 1, 3 * size**2).view(1, 3, size, size)
-        is_same = torch.allclose(rebuilt.model(probe), model.eval()(probe), atol=1e-4)
+        if pool := settings["pool"]:
+            model.reset_classifier(0, pool)  # type: ignore[operator]
+        side = settings["enlarged_size"] or size
+        probe = torch.linspace(-1, 1, 3 * side**2).view(1, 3, side, side)
+        found = rebuilt.model.forward_features(probe)  # type: ignore[operator]
+        is_same = torch.allclose(rebuilt.model.forward_head(found), model(probe), atol=1e-4)  # type: ignore[operator]
     except Exception as error:  # The hub's client and each of a thousand models have errors of their own.
         raise UserError(f"Cannot load {backbone}{f' for {size} pixels' if size else ''}: {error}") from None
     if not is_same:
         raise UserError(f"{backbone} changes timm's architecture {config['architecture']}, which is not supported.")
-    return architecture, rebuilt.state_dict(), size
+    settings |= {"from_last_stage": not _is_a_map(found, model), "preprocessing": preprocessing}
+    return Architecture(backbone, pretrained=settings), rebuilt.state_dict(), size
+
+
+def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Transform`. Where timm's configuration has none, these are timm's defaults."""
+    crop, mode = config.get("crop_pct") or 0.875, config.get("crop_mode") or "center"
+    resampling = config.get("interpolation") or "bicubic"
+    if crop > 1 or mode not in ("center", "squash"):
+        raise ValueError("it was made for images with a border around them, which is not supported")
+    if resampling.upper() not in Image.Resampling.__members__:
+        raise ValueError(f"it was made for {resampling!r} interpolation, which is not supported")
+    return {"crop": crop, "squash": mode == "squash", "resampling": resampling}
+
+
+def _seeing_all(model: Any, size: int) -> tuple[dict[str, Any], TimmBackbone]:
+    """The settings, and a backbone with fresh weights, with which no part of an image of `size` pixels is lost.
+
+    Patches that do not divide the image would leave out its right and bottom, so it is enlarged until they do.
+    """
+    config, problem = model.pretrained_cfg, "it would not see the whole image"
+    settings = {"name": config["architecture"], "mean": list(config["mean"]), "std": list(config["std"])}
+    # timm averages DINOv3's patches by default, and advises the class token for few-shot classification.
+    settings["pool"] = "token" if "dinov3" in config["architecture"] else None
+    for side in _sides_to_try(model, size):
+        settings["fixed_size"] = side if config.get("fixed_input_size") else None
+        settings["enlarged_size"] = side if side != size else None
+        try:
+            backbone = TimmBackbone(**settings).eval()
+            if side == config["input_size"][-1] or _sees_last_pixel(backbone.model, side):
+                return settings, backbone
+        except (AssertionError, RuntimeError, ValueError) as error:  # Some models refuse a size that others crop.
+            problem = str(error)
+    raise ValueError(f"{problem}. Its own size is {config['input_size'][-1]}.")
+
+
+def _sides_to_try(model: Any, size: int) -> Iterator[int]:
+    yield size
+    shape = model.pretrained_cfg["input_size"]
+    (grid,) = model.forward_intermediates(torch.zeros(1, *shape), indices=1, intermediates_only=True)
+    stride = shape[-1] // grid.shape[-1]
+    yield math.ceil(size / stride) * stride
+    if not model.pretrained_cfg.get("fixed_input_size"):  # Convolutions without padding fit sizes between those.
+        yield from range(size + 1, size + stride)
+
+
+def _sees_last_pixel(model: torch.nn.Module, side: int) -> bool:
+    """A NaN spreads to all that is computed from it."""
+    image = torch.zeros(1, 3, side, side)
+    image[..., -1, -1] = torch.nan
+    return bool(model(image).isnan().any())
+
+
+def _is_a_map(found: object, model: torch.nn.Module) -> bool:
+    """Whether a model's final features are one for each place. PiT's are class tokens, and CrossViT's a list."""
+    if not isinstance(found, Tensor):
+        return False
+    patches = found.shape[1] - getattr(model, "num_prefix_tokens", 0)
+    return found.ndim == 4 or (patches > 1 and math.isqrt(patches) ** 2 == patches)

@@ -61,6 +61,22 @@ def test_metatrain_starts_from_its_weights_and_the_run_needs_them_no_more(saved,
     assert evaluate(run, "--head", "prototypes")[0]["pretrained"]
 
 
+def test_a_run_from_before_timms_own_preprocessing_keeps_its_own_and_does_not_pair(glyphs, pretrained, tmp_path):
+    name, _ = write_timm_model(tmp_path / "model", "test_vit")
+    options = "--steps 1 --validations 0 --test-episodes 0 --queries 2 --k 1 --groups-per-step 1 --workers 0 --eager"
+    command("metatrain", "--backbone", name, *options.split(), "--data", glyphs.root, "--out", tmp_path / "run")
+    run, scoring = Run(Location.of(tmp_path / "run")), ["--episodes", 5, "--shots", 1]
+    (new,) = evaluate(run, *scoring)
+    record = json.loads(run.record_file.read())
+    stored = record["networks"]["backbone"]["pretrained"]
+    record["networks"]["backbone"]["pretrained"] = {key: stored[key] for key in ("name", "mean", "std", "fixed_size")}
+    run.record_file.write(json.dumps(record).encode())
+    assert Trained(str(run.root)).model().transform == Trained(str(pretrained.root)).model().transform
+    assert evaluate(run, *scoring)[0]["fingerprint"] != new["fingerprint"]
+    with pytest.raises(UserError, match="own preprocessing"):
+        command("compare", run.root, name, "--data", glyphs.root, "--queries", 2, *scoring)
+
+
 def test_a_classifier_holds_its_backbone(saved, tmp_path):
     photos = glyph_photos({"a": 2, "b": 2})
     fitted = Classifier.fit(photos, model=saved[0], size=64)
