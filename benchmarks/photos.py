@@ -21,8 +21,9 @@ from fsldist.heads import Head
 from fsldist.inference.classifier import Extractor
 from fsldist.inference.decision import Conditioned, hold_out
 from fsldist.inference.defaults import choose_head
-from fsldist.inference.photos import Photo
+from fsldist.inference.photos import Photo, Reading, holding
 from fsldist.inference.pipeline import stream
+from fsldist.inference.scenes import find_scenes
 from fsldist.inference.support import Member, Support
 from fsldist.training.trained import Trained
 
@@ -44,14 +45,15 @@ class Options:
     draws: int = 10
 
 
-def _features(model: Model, local: bool, split: Split) -> list[Tensor]:
-    """Of each class's first images, as `fit` makes them."""
+def _features(model: Model, local: bool, split: Split) -> list[list[tuple[str, Tensor]]]:
+    """The perceptual hash and the features of each class's first images, as `fit` makes them."""
     files = (content for shard in split.shards for content in read_images(split.root, shard))
     by_class = [list(itertools.islice(files, count))[:MOST_IMAGES] for count in split.counts]
-    photos = (Photo(None, lambda content=content: content) for content in itertools.chain(*by_class))  # type: ignore[misc]
+    photos = (Photo(None, holding(content)) for content in itertools.chain(*by_class))
     extractor = Extractor(model, local).tuned_for(default_device())
-    found = torch.stack([outcome.values for outcome in stream(photos, model.size, default_device(), extractor)])
-    return list(found.split(list(map(len, by_class))))
+    outcomes = stream(photos, Reading(model.transform), default_device(), extractor, hashed=True)
+    found = ((decoded.perceptual_hash, features) for decoded, features in outcomes)
+    return [list(itertools.islice(found, len(contents))) for contents in by_class]
 
 
 def _calibration_error(confidence: Tensor, correct: Tensor) -> float:
@@ -60,13 +62,18 @@ def _calibration_error(confidence: Tensor, correct: Tensor) -> float:
     return float(torch.zeros(10).index_add(0, bins, confidence - correct.float()).abs().sum() / len(bins))
 
 
-def _draw(head: Head, features: list[Tensor], classes: int, seed: int) -> list[float]:
+def _draw(head: Head, pool: list[list[tuple[str, Tensor]]], classes: int, seed: int) -> list[float]:
     generator = np.random.default_rng(seed)
-    shuffled = [features[n][generator.permutation(len(features[n]))] for n in generator.permutation(len(features))]
-    known, unseen = shuffled[:classes], torch.cat(shuffled[classes:])
+    shuffled = [[pool[y][n] for n in generator.permutation(len(pool[y]))] for y in generator.permutation(len(pool))]
+    features = [torch.stack([each for _, each in photos]) for photos in shuffled]
+    known, unseen = features[:classes], torch.cat(features[classes:])
 
     def fitted(counts: Sequence[int]) -> tuple[Support, Conditioned, Tensor, Tensor]:
-        photos = [(Member(f"{y:04}", str(n), ""), known[y][n]) for y, count in enumerate(counts) for n in range(count)]
+        photos = [
+            (Member(y, str(n), "", shuffled[y][n][0]), known[y][n])
+            for y, count in enumerate(counts)
+            for n in range(count)
+        ]
         support, rest = Support.of(photos), [images[max(counts) :] for images in known]
         truth = torch.repeat_interleave(torch.tensor(list(map(len, rest))))
         return support, Conditioned.on(head, support.features, support.labels), torch.cat(rest), truth
@@ -74,7 +81,7 @@ def _draw(head: Head, features: list[Tensor], classes: int, seed: int) -> list[f
     _, uneven, rest, truth = fitted([(1, 3, 12)[n % 3] for n in range(classes)])
     uneven_accuracy = (uneven.logits(rest).argmax(dim=1) == truth).float().mean()
     support, even, rest, truth = fitted([5] * classes)
-    held_out = hold_out(head, support, torch.device("cpu"))
+    held_out = hold_out(head, support, find_scenes(support), torch.device("cpu"))
     confidence, answers = (held_out.scale * even.logits(rest)).softmax(dim=1).max(dim=1)
     familiarity = even.familiarity(rest), even.familiarity(unseen)
     rejected = [(each < held_out.threshold(REJECTION_RATE)).float().mean() for each in familiarity]
@@ -89,7 +96,7 @@ def main(arguments: Sequence[str]) -> None:
     split = locate(options.data).split(options.split)
     print(f"| model | head | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
     for trained in map(Trained, options.models):
-        model, features = trained.model(), dict[bool, list[Tensor]]()
+        model, features = trained.model(), dict[bool, list[list[tuple[str, Tensor]]]]()
         for text in options.heads:
             head = model.head(choice := choose_head(trained, text))
             if (local := head.uses_descriptors) not in features:

@@ -7,6 +7,7 @@ from pathlib import Path
 import tyro
 
 from fsldist.cli.parsing import parse, run
+from fsldist.common.messages import show
 from fsldist.common.storage import output_file
 from fsldist.inference.file_kind import require_classifier, require_exportable
 
@@ -18,19 +19,21 @@ class Options:
     classifier: tyro.conf.Positional[Path]
     """A file from `fsldist fit`."""
     out: Path
-    """The .onnx file."""
+    """The .onnx file. An earlier export is replaced."""
+    replace: bool = False
+    """Replace any other file of that name too."""
 
 
 def main(arguments: Sequence[str]) -> None:
     options = parse(Options, "export", arguments)
     require_classifier(options.classifier)
-    require_exportable(out := output_file(options.out))
+    require_exportable(out := output_file(options.out), options.replace)
 
     from fsldist import Classifier
 
     classifier = Classifier.load(options.classifier)
-    classifier.export(out)
-    print(f"Wrote {out}. It takes RGB images [batch, 3, {classifier.model.size}, {classifier.model.size}] from 0 to 1.")
+    classifier.export(out, replace=options.replace)
+    show(f"Wrote {out}. It takes RGB images [batch, 3, {classifier.model.size}, {classifier.model.size}] from 0 to 1.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Classify images with a classifier from `fit`."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,15 @@ from annotated_types import Gt, Lt, MinLen
 
 from fsldist.cli.parsing import parse, run
 from fsldist.common.errors import UserError
-from fsldist.common.messages import say
+from fsldist.common.messages import say, show
 from fsldist.common.storage import output_file, replacing
-from fsldist.common.tables import csv_line, printable
+from fsldist.common.tables import csv_line
+from fsldist.common.text import printable
 from fsldist.inference.file_kind import require_classifier
 
 if TYPE_CHECKING:
     from fsldist.inference.classifier import Prediction
+    from fsldist.inference.labels import Label
 
 FIELDS = ("path", "label", "probability", "unknown", "likeliest")
 UNKNOWN = "(unknown)"
@@ -40,26 +43,27 @@ class Options:
     """The same as --format json."""
 
 
-def _print(predictions: Iterator["Prediction"], form: str, classes: list[str]) -> None:
+def _print(predictions: Iterator["Prediction"], form: str, classes: list["Label"]) -> None:
     """Each as it comes."""
     records = ({name: getattr(prediction, name) for name in FIELDS} for prediction in predictions)
     if form == "json":
         print("[", end="")
         for number, record in enumerate(records):
-            print("," * bool(number), "\n ", json.dumps(record), end="")
+            print("," if number else "", "\n ", json.dumps(record), end="")
         print("\n]")
     elif form == "csv":
-        print(csv_line(FIELDS))
+        write = show if sys.stdout.isatty() else print  # A program needs each path exactly as it is.
+        write(csv_line(FIELDS))
         for record in records:
-            print(csv_line(record.values()))
+            write(csv_line(record.values()))
     else:
-        width = min(40, max(len(printable(name)) for name in [*classes, UNKNOWN]))
+        width = min(40, max(len(printable(str(name))) for name in [*classes, UNKNOWN]))
         print(f"{'label':{width}}  probability  path")
         for record in records:
             label, probability = (
                 (UNKNOWN, "") if record["unknown"] else (record["label"], f"{record['probability']:.1%}")
             )
-            print(f"{printable(label):{width}}  {probability:>11}  {printable(record['path'])}")
+            print(f"{printable(str(label)):{width}}  {probability:>11}  {printable(record['path'])}")
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,8 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
+from PIL import Image
 
 from fsldist import Classifier
 from fsldist.common.storage import Location
@@ -64,3 +67,13 @@ def test_a_classifier_answers_as_it_did_and_takes_more_photos(folder):
     before = torch.tensor(json.loads((folder / "classifier-logits.json").read_text()))
     torch.testing.assert_close(classifier.logits(images[10:]), before, rtol=0.02, atol=0.02 * float(before.abs().max()))
     assert (classifier.review.tried, classifier.update({"c": images[10]}).classes) == (10, ["a", "b", "c"])
+
+
+def test_a_classifier_keeps_its_threshold_and_its_reading_of_deep_grey(folder):
+    file, deep = folder / "classifier.fsl", np.random.default_rng(0).integers(0, 1100, (16, 16), np.uint16)
+    lowest = safetensors.torch.load_file(file)["held_out/familiarity"].sort().values
+    Classifier.load(file).save(file)
+    classifier = Classifier.load(file)
+    assert [classifier.contents.held_out.threshold(rate) for rate in (0.1, 0.2, 0.5)] == lowest[[0, 1, 4]].tolist()
+    images = [Image.fromarray(deep), Image.fromarray(np.rint(deep * (255 / 4095)).astype(np.uint8))]
+    assert torch.equal(*classifier.logits(images))

@@ -14,6 +14,8 @@ from torch import Tensor
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hardware import default_device
 from fsldist.common.messages import progress, say
+from fsldist.common.storage import updating
+from fsldist.data.sources.sample import Hints, Nested
 from fsldist.evaluation.embedder import Embedder
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
@@ -21,28 +23,32 @@ from fsldist.heads.base import unit
 from fsldist.inference import regions, stored
 from fsldist.inference.decision import Conditioned, hold_out
 from fsldist.inference.defaults import DEFAULT_MODEL, choose_head
-from fsldist.inference.file_kind import require_exportable
+from fsldist.inference.file_kind import require_classifier, require_exportable
+from fsldist.inference.labelled import Labels, labelled_photos
+from fsldist.inference.labels import Label, as_label
 from fsldist.inference.limits import check_count
-from fsldist.inference.onnx_export import export
-from fsldist.inference.photos import Images, Photo, labelled_photos, photos_in
+from fsldist.inference.onnx_export import check_size, export
+from fsldist.inference.photos import Images, Photo, Reading, photos_in
 from fsldist.inference.pipeline import Outcome, stream
 from fsldist.inference.review import Review
+from fsldist.inference.scenes import find_scenes
+from fsldist.inference.split_score import SplitScore
 from fsldist.inference.support import Member, Support
 from fsldist.training.trained import Trained
 
 File = str | os.PathLike[str]
-Nested = Literal["top", "leaf"] | None
+Embedded = list[tuple[Member, Tensor]]
 
 
 @dataclass(frozen=True)
 class Prediction:
     path: str | None
-    label: str | None = None
+    label: Label | None = None
     """None where the image is unknown or unreadable."""
     probability: float | None = None
     """Of the likeliest class, given that the image is of one of the classes."""
     unknown: bool = False
-    likeliest: str | None = None
+    likeliest: Label | None = None
     error: str | None = None
 
 
@@ -58,58 +64,73 @@ class Classifier:
     """A backbone, a head and the features of a few photos a class. Make one with `fit` or `load`."""
 
     contents: stored.Contents
+    test_score: SplitScore | None = None
+    """On the test split of the source that was last fitted or added, if that has one."""
 
-    def __init__(self, model: Model, head: HeadChoice) -> None:
+    def __init__(self, model: Model, head: HeadChoice, reading_of_format_1: bool = False) -> None:
         self.model, self.head, self.device = model, head, default_device()
+        self._reading = Reading(model.transform, reading_of_format_1)
         self._head = model.head(head).to(self.device)
         self._extractor = Extractor(model, self._head.uses_descriptors).tuned_for(self.device)
+        self._descriptions: dict[Path, str] = {}  # Of each file that it has read or written, as it was then.
 
     @classmethod
     def fit(
         cls,
         photos: Images,
-        labels: Iterable[object] | None = None,
+        labels: Labels = None,
         *,
         model: File = DEFAULT_MODEL,
         head: str | None = None,
         network: str = "both",
         size: int | None = None,
-        nested: Nested = None,
+        nested: Nested | None = None,
+        label_column: str | None = None,
+        channels: Literal["rgb", "bgr"] | None = None,
+        distinct_photos: bool = False,
         skip_unreadable: bool = False,
     ) -> Self:
-        """photos: a folder of class folders, a dict from class to images, or images with their `labels`.
+        """photos: a source as `fsldist fit` reads it, a dict from class to images, or images with their `labels`.
 
         model: a run or `timm:NAME`. head: as `fsldist evaluate --head`.
         """
         trained = Trained(str(model), size=size)
         networks, choice = trained.networks(network), choose_head(trained, head)
         classifier = cls(trained.model(networks), choice)
-        classifier._settle(classifier._embed(labelled_photos(photos, labels, nested), 0, skip_unreadable))
+        given = labelled_photos(photos, labels, Hints(nested=nested, label_column=label_column, channels=channels))
+        classifier._settle(*classifier._embed(given, 0, skip_unreadable), distinct_photos)
         return classifier
 
     def update(
         self,
         photos: Images = None,
-        labels: Iterable[object] | None = None,
+        labels: Labels = None,
         *,
-        remove: Sequence[str] | str = (),
-        nested: Nested = None,
+        remove: Sequence[Label] | Label = (),
+        nested: Nested | None = None,
+        label_column: str | None = None,
+        channels: Literal["rgb", "bgr"] | None = None,
+        distinct_photos: bool | None = None,
         skip_unreadable: bool = False,
     ) -> Self:
         """Removes the named classes and photos, then adds `photos`. Only those are embedded."""
-        kept = self.contents.support.without([remove] if isinstance(remove, str) else remove)
-        given = [] if photos is None else labelled_photos(photos, labels, nested)
-        self._settle(kept + self._embed(given, len(kept), skip_unreadable))
+        names = remove if isinstance(remove, Iterable) and not isinstance(remove, str) else [remove]
+        kept = self.contents.support.without([as_label(name) for name in names])
+        known = tuple(map(str, self.classes))
+        hints = Hints(nested=nested, label_column=label_column, channels=channels, known_classes=known)
+        given = [] if photos is None else labelled_photos(photos, labels, hints)
+        added, test = self._embed(given, len(kept), skip_unreadable)
+        self._settle(kept + added, test, self.contents.distinct_photos if distinct_photos is None else distinct_photos)
         return self
 
     @property
-    def classes(self) -> list[str]:
+    def classes(self) -> list[Label]:
         return list(self.contents.support.classes)
 
     @property
     def photos(self) -> list[str]:
         """Their names, as `update` takes them."""
-        return [member.name for member in self.contents.support.members]
+        return list(self.contents.support.names)
 
     @property
     def review(self) -> Review:
@@ -126,7 +147,7 @@ class Classifier:
 
     def logits(self, images: Images) -> Tensor:
         """[images, classes], calibrated. An unreadable image is an error."""
-        rows = [_readable(outcome).values[:-1] for outcome in self._scored(photos_in(images))]
+        rows = [_readable(outcome)[:-1] for outcome in self._scored(photos_in(images))]
         return torch.stack(rows) if rows else torch.empty(0, len(self.classes))
 
     def regions(self, image: Images) -> Image.Image:
@@ -134,58 +155,90 @@ class Classifier:
         if len(photos := list(photos_in(image))) != 1:
             raise UserError(f"Regions are drawn for one image, not {len(photos)}.")
         _readable(next(self._scored(photos)))
-        return regions.drawn(torch.tensor(photos[0].pixels(self.model.size)).permute(2, 0, 1) / 255, self.logits)
+        return regions.drawn(torch.tensor(photos[0].pixels(self._reading)).permute(2, 0, 1) / 255, self.logits)
 
-    def save(self, file: File) -> None:
-        stored.save(self.contents, Path(file).expanduser())
+    def save(self, file: File, *, replace: bool = False) -> None:
+        """Without `replace`, a classifier that is there is replaced only if nothing is lost unawares."""
+        with updating(path := Path(file).expanduser().resolve()):
+            if path.exists():
+                self._check_replaceable(path, replace)
+            stored.save(self.contents, path)
+            self._descriptions[path] = require_classifier(path)
+
+    def _check_replaceable(self, path: Path, replace: bool) -> None:
+        description = require_classifier(path, replacing=True)
+        if replace or description == self._descriptions.get(path):
+            return
+        if path in self._descriptions:
+            raise UserError(
+                f"{path} was changed after this classifier last read or wrote it. Load and update it again."
+            )
+        if not stored.holds_all_of(self.contents, stored.load(path)):
+            raise UserError(
+                f"{path} has photos or weights that this classifier lacks. To lose them, pass replace=True."
+            )
 
     @classmethod
     def load(cls, file: File) -> Self:
-        contents = stored.load(Path(file).expanduser())
-        classifier = cls(contents.model, contents.head)
-        classifier.contents = contents
+        path = Path(file).expanduser()
+        description, contents = require_classifier(path), stored.load(path)
+        classifier = cls(contents.model, contents.head, contents.reading_of_format_1)
+        classifier.contents, classifier._descriptions[path.resolve()] = contents, description
         return classifier
 
-    def export(self, file: File) -> None:
-        """As ONNX, with normalisation and head inside."""
-        require_exportable(Path(file))
+    def export(self, file: File, *, replace: bool = False) -> None:
+        """As ONNX, with normalisation and head inside. Without `replace`, only an earlier export is replaced."""
+        require_exportable(path := Path(file).expanduser().resolve(), replace)
+        check_size(self.contents)
         extractor = Extractor(self.model, self._head.uses_descriptors)
-        export(self.contents, extractor, self._conditioned(torch.device("cpu")), Path(file).expanduser())
+        export(self.contents, extractor, self._conditioned(torch.device("cpu")), path)
 
-    def _embed(self, photos: Iterable[Photo], held: int, skip_unreadable: bool) -> list[tuple[Member, Tensor]]:
-        found, failures = list[tuple[Member, Tensor]](), []
+    def _embed(self, photos: Iterable[Photo], held: int, skip_unreadable: bool) -> tuple[Embedded, Embedded]:
+        """The photos to fit on, and those of the test split."""
+        to_fit, test, failures = Embedded(), Embedded(), []
         with progress("Embedding photo", None) as advance:
-            for photo, features, pixel_hash, error in stream(photos, self.model.size, self.device, self._extractor):
+            for decoded, features in stream(photos, self._reading, self.device, self._extractor, hashed=True):
+                photo, error, pixel_hash, perceptual_hash = decoded
                 if error or photo.label is None:
                     failures.append(f"{photo.name!r}: {error}")
                     continue
-                found.append(
-                    (Member(photo.label, pixel_hash, photo.name or f"{photo.label}/{pixel_hash[:8]}"), features)
+                member = Member(
+                    photo.label, pixel_hash, photo.name or f"{photo.label}/{pixel_hash[:8]}", perceptual_hash
                 )
-                check_count("photos", held + len(found))
-                check_count("local descriptors", (held + len(found)) * len(features))
-                advance(len(found))
+                (test if photo.is_for_test else to_fit).append((member, features))
+                count = max(held + len(to_fit), len(test))
+                check_count("photos", count)
+                check_count("local descriptors", count * len(features))
+                advance(len(to_fit) + len(test))
         if failures and not skip_unreadable:
             raise UserError(
                 f"{len(failures)} photo(s) cannot be used:{listing(failures)}\n--skip-unreadable goes on without them."
             )
         if failures:
             say(f"{len(failures)} photo(s) are left out:{listing(failures, len(failures))}")
-        return found
+        if test and not to_fit:
+            say("The source has only a test split, so that is fitted on. A later score on it would mean nothing.")
+            check_count("photos", held + len(test))
+            return test, []
+        return to_fit, test
 
     @torch.no_grad()
-    def _settle(self, photos: list[tuple[Member, Tensor]]) -> None:
+    def _settle(self, photos: Embedded, test: Embedded, distinct_photos: bool) -> None:
         """Nothing changes unless all of it works."""
         support = Support.of(photos)
         if copies := len(photos) - len(support.members):
             say(f"{copies} photo(s) are in their class already, and count once.")
-        kept = {}
+        scenes = torch.arange(len(support.members)) if distinct_photos else find_scenes(support)
+        held_out, kept, score = hold_out(self._head, support, scenes, self.device), {}, None
+        whole = Conditioned.on(self._head, support.features.to(self.device), support.labels.to(self.device))
         if not self._head.uses_descriptors:
-            whole = Conditioned.on(self._head, support.features.to(self.device), support.labels.to(self.device))
             kept = {name: t.cpu().clone() for name, t in (whole.state | {"class directions": whole.directions}).items()}
+        if test:
+            score = SplitScore.of(test, support, lambda x: whole.logits(x.to(self.device)), distinct_photos)
         self.contents = stored.Contents(
-            self.model, self.head, support, hold_out(self._head, support, self.device), kept
+            self.model, self.head, support, held_out, kept, distinct_photos, self._reading.of_format_1
         )
+        self.test_score = score
         self.__dict__.pop("_ready", None)
 
     @torch.no_grad()
@@ -207,17 +260,19 @@ class Classifier:
             features = self._extractor(pixels)
             return torch.cat([scale * conditioned.logits(features), conditioned.familiarity(features)[:, None]], dim=1)
 
-        return stream(photos, self.model.size, self.device, work)
+        return stream(photos, self._reading, self.device, work)
 
     def _prediction(self, outcome: Outcome, threshold: float) -> Prediction:
-        if outcome.error:
-            return Prediction(outcome.photo.name, error=outcome.error)
-        probability, number = outcome.values[:-1].softmax(dim=0).max(dim=0)
-        likeliest, unknown = self.contents.support.classes[number], float(outcome.values[-1]) < threshold
-        return Prediction(outcome.photo.name, None if unknown else likeliest, float(probability), unknown, likeliest)
+        decoded, values = outcome
+        if decoded.error:
+            return Prediction(decoded.photo.name, error=decoded.error)
+        probability, number = values[:-1].softmax(dim=0).max(dim=0)
+        likeliest, unknown = self.contents.support.classes[number], float(values[-1]) < threshold
+        return Prediction(decoded.photo.name, None if unknown else likeliest, float(probability), unknown, likeliest)
 
 
-def _readable(outcome: Outcome) -> Outcome:
-    if outcome.error:
-        raise UserError(f"Cannot read {outcome.photo.name!r}: {outcome.error}")
-    return outcome
+def _readable(outcome: Outcome) -> Tensor:
+    decoded, values = outcome
+    if decoded.error:
+        raise UserError(f"Cannot read {decoded.photo.name!r}: {decoded.error}")
+    return values

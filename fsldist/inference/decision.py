@@ -1,5 +1,6 @@
 """From features to answers: a head on a support set, with the scale and the thresholds of its held-out photos."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -8,9 +9,9 @@ from torch import Tensor
 
 from fsldist.common.errors import UserError
 from fsldist.heads.base import Head, State, class_means, unit
+from fsldist.inference.folds import Folds
 from fsldist.inference.support import Support
 
-MOST_FOLDS = 20
 LEAST_TO_CALIBRATE = 10
 
 
@@ -38,71 +39,122 @@ class Conditioned:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What the classifier makes of its own photos when they are not in it. A class's only photo cannot be tried."""
+    """What the classifier makes of its own photos when neither they nor their near-duplicates are in it.
+
+    The fields up to `weights` have an entry for each answer. A photo that stands in has several.
+    """
 
     rows: Tensor
     answers: Tensor
     answer_probability: Tensor
     own_probability: Tensor
     familiarity: Tensor
+    stands_in: Tensor
+    """Whether the photo's class was cut to one scene, in place of the classes that have no more."""
+    weights: Tensor
+    """They sum to 1."""
+    effective_count: Tensor
+    scenes: Tensor
+    """[photos]: for each, the first row of its near-duplicates."""
     scale: Tensor
     """What multiplies the logits."""
 
+    @functools.cached_property
+    def tried_scenes(self) -> int:
+        return len(self.scenes[self.rows].unique())
+
     @property
     def is_calibrated(self) -> bool:
-        return len(self.rows) >= LEAST_TO_CALIBRATE
+        return self.tried_scenes >= LEAST_TO_CALIBRATE
 
     def can_reject(self, rate: float) -> bool:
-        return rate * (len(self.rows) + 1) >= 1 - 1e-9
+        photos, scenes = _needed(rate)
+        return len(self.rows.unique()) >= photos and self.tried_scenes >= scenes
 
     def threshold(self, rate: float) -> float:
-        """A new photo of a known class falls below the j-th lowest of n like it with a chance of j / (n + 1)."""
+        """A new photo of a known class falls below the j-th lowest of n like it with a chance of j / (n + 1).
+
+        With weights, n is their effective count, and j - 1 is n times the weight below.
+        """
         if not 0 < rate < 1:
             raise UserError(f"The rate of false rejections must lie between 0 and 1, such as 0.05, not {rate}.")
+        photos, scenes = _needed(rate)
         if not self.can_reject(rate):
             raise UserError(
-                f"A rate of {rate:g} needs {math.ceil(1 / rate - 1e-9) - 1} photos in classes of two or more, and the "
-                f"classifier has {len(self.rows)}. Add photos, or allow a higher rate."
+                f"A rate of {rate:g} needs {photos} photos in classes of two or more, of which {scenes} are no "
+                f"near-duplicates of each other. The classifier has {len(self.rows.unique())} and {self.tried_scenes}. "
+                "Add photos, or allow a higher rate."
             )
-        return float(self.familiarity.sort().values[int(rate * (len(self.rows) + 1) + 1e-9) - 1])
+        values, order = self.familiarity.sort()
+        if self.tried_scenes < photos:  # Even the lowest would reject too many.
+            return min(float(values[0]), self._normal_bound(rate / 2))  # Half, as the real tail is heavier.
+        count, weights = float(self.effective_count), self.weights[order]
+        is_within = count * (weights.cumsum(0) - weights) + 1 <= rate * (count + 1) + 1e-6
+        return float(values[max(int(is_within.sum()), 1) - 1])
+
+    def _normal_bound(self, rate: float) -> float:
+        """Student's prediction bound: what a new familiarity falls below at that rate, if they are normal."""
+        from scipy.special import stdtrit  # SciPy is imported late, as most of `predict` does without.
+
+        values, count = self.familiarity.double(), self.tried_scenes
+        mean = self.weights @ values
+        deviation = (self.weights @ (values - mean).square() * (count + 1) / (count - 1)).sqrt()
+        return float(mean + stdtrit(count - 1, rate) * deviation)
 
 
-def hold_out(head: Head, support: Support, device: torch.device) -> HeldOut:
-    """One photo of each class is left out at a time: one alone would put its class at a disadvantage."""
+def _needed(rate: float) -> tuple[int, int]:
+    """Left-out photos and scenes. With half as many scenes, the rate is at most doubled whatever their distribution."""
+    return math.ceil(1 / rate - 1e-9) - 1, math.ceil(0.5 / rate - 1e-9) - 1
+
+
+def hold_out(head: Head, support: Support, scenes: Tensor, device: torch.device) -> HeldOut:
     features, labels = support.features.to(device), support.labels.to(device)
-    counts = labels.bincount()
-    place = torch.arange(len(labels), device=device) - (counts.cumsum(0) - counts)[labels]
-    folds = torch.where(counts[labels] > 1, place % MOST_FOLDS, -1)
-    logits, familiarity = features.new_zeros(len(labels), len(counts)), features.new_zeros(len(labels))
-    for fold in range(int(folds.max()) + 1):
-        out = folds == fold
-        rest = Conditioned.on(head, features[~out], labels[~out])
-        logits[out], familiarity[out] = rest.logits(features[out]), rest.familiarity(features[out])
-    rows = (folds >= 0).nonzero()[:, 0]
-    logits, truth = logits[rows], labels[rows]
+    folds = Folds.of(support.labels, scenes)
+    plan = list(folds)
+    rows = torch.tensor([row for fold in plan for row in fold.tried.tolist()], dtype=torch.long)
+    stands_in = torch.tensor([fold.stands_in for fold in plan for _ in range(len(fold.tried))], dtype=torch.bool)
+    logits, familiarity = features.new_zeros(len(rows), len(folds.counts)), features.new_zeros(len(rows))
+    done = 0
+    for fold in plan:
+        kept, tried, part = ~fold.left_out, features[fold.tried], slice(done, done + len(fold.tried))
+        rest = Conditioned.on(head, features[kept], labels[kept])
+        logits[part], familiarity[part], done = rest.logits(tried), rest.familiarity(tried), part.stop
     if not logits.isfinite().all():
         raise UserError("The head gives logits that are not finite.")
-    scale = calibrated_scale(logits, truth) if len(rows) >= LEAST_TO_CALIBRATE else 1.0
+    truth, count = labels[rows], folds.effective_count()
+    weights = folds.weights(rows, stands_in, logits.argmax(dim=1).cpu())
+    is_calibrated = len(scenes[rows].unique()) >= LEAST_TO_CALIBRATE
+    scale = calibrated_scale(logits, truth, weights.to(logits), count) if is_calibrated else 1.0
     probabilities = (logits * scale).softmax(dim=1)
     best, answers = probabilities.max(dim=1)
-    found = rows, answers, best, probabilities.gather(1, truth[:, None])[:, 0], familiarity[rows], torch.tensor(scale)
-    return HeldOut(*(tensor.cpu() for tensor in found))
+    return HeldOut(
+        rows=rows,
+        answers=answers.cpu(),
+        answer_probability=best.cpu(),
+        own_probability=probabilities.gather(1, truth[:, None])[:, 0].cpu(),
+        familiarity=familiarity.cpu(),
+        stands_in=stands_in,
+        weights=weights,
+        effective_count=torch.tensor(count, dtype=torch.float64),
+        scenes=scenes,
+        scale=torch.tensor(scale),
+    )
 
 
-def calibrated_scale(logits: Tensor, labels: Tensor) -> float:
-    """The factor on the logits with the least cross-entropy.
+def calibrated_scale(logits: Tensor, labels: Tensor, weights: Tensor, count: float) -> float:
+    """The factor on the logits with the least cross-entropy. The weights sum to 1, and are worth `count` photos.
 
     As in Platt's scaling, a label is believed only at (n + 1) / (n + 2), or n right answers would mean certainty.
     The doubt goes to the strongest rival.
     """
     own = logits.gather(1, labels[:, None])
     rival = logits.scatter(1, labels[:, None], -torch.inf).amax(dim=1, keepdim=True)
-    relative, doubt = logits - own, 1 / (len(labels) + 2)
-    expected = doubt * float((rival - own).mean())
+    relative, doubt = logits - own, 1 / (count + 2)
+    expected = doubt * float((rival - own)[:, 0] @ weights)
     spread = float(relative.std()) or 1.0
     low, high = 1e-3 / spread, 1e4 / spread
     for _ in range(24):  # The cross-entropy is convex in the factor, so its slope has one root.
         middle = (low * high) ** 0.5
-        slope = float(((relative * middle).softmax(dim=1) * relative).sum(dim=1).mean()) - expected
+        slope = float(((relative * middle).softmax(dim=1) * relative).sum(dim=1) @ weights) - expected
         low, high = (low, middle) if slope > 0 else (middle, high)
     return (low * high) ** 0.5

@@ -1,4 +1,4 @@
-"""Telling a classifier's file from any other, with no wait for torch."""
+"""Telling a classifier's file and an export from any other, with no wait for torch."""
 
 from pathlib import Path
 
@@ -21,8 +21,22 @@ def require_classifier(path: Path, replacing: bool = False) -> str:
         raise UserError(f"{path} is not a classifier, or is damaged. {remedy}") from None
 
 
-def require_exportable(path: Path) -> None:
+def require_exportable(path: Path, replace: bool) -> None:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         require(module, "onnx", "Exporting")
     if path.suffix.lower() != ".onnx":
         raise UserError(f"The exported file must end in .onnx, unlike {path}.")
+    if path.exists() and not replace and not _is_an_export(path):
+        raise UserError(f"{path} exists, and is no export of a classifier. Choose another name, or pass --replace.")
+
+
+def _is_an_export(path: Path) -> bool:
+    """Such a file can be made again. ONNX Runtime's quantiser keeps our metadata, but names itself as producer."""
+    import onnx
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except (DecodeError, OSError):
+        return False
+    return model.producer_name == "pytorch" and "unknown_below" in {entry.key for entry in model.metadata_props}

@@ -7,5 +7,5 @@ LIMITS = {"photos": 50_000, "classes": 5_000, "local descriptors": 250_000}
 
 def check_count(what: str, count: int) -> None:
     if count > LIMITS[what]:
-        remedy = " Use a head on pooled features, such as simpleshot." * (what == "local descriptors")
+        remedy = " Use a head on pooled features, such as simpleshot." if what == "local descriptors" else ""
         raise UserError(f"A classifier holds at most {LIMITS[what]:,} {what}, and this would have more.{remedy}")

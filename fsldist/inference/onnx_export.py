@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from fsldist.common.errors import UserError
 from fsldist.common.storage import replacing
 from fsldist.inference.decision import Conditioned
-from fsldist.inference.stored import PREPROCESSING, Contents
+from fsldist.inference.stored import Contents, preprocessing
 
 OUTPUTS = ["logits", "probabilities", "familiarity"]
 RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
+MOST_BYTES = 2**31 - 2**24
+"""Of weights: an ONNX file is one protobuf message, of under 2 GiB, and the graph takes some."""
 
 
 class _Whole(nn.Module):
@@ -28,6 +30,21 @@ class _Whole(nn.Module):
         features = self.extractor(255 * images.permute(0, 2, 3, 1))
         logits = self.scale * self.conditioned.logits(features)
         return logits, logits.softmax(dim=1), self.conditioned.familiarity(features)
+
+
+def check_size(contents: Contents) -> None:
+    """Before any work is done."""
+    backbones = sum(array.nbytes for weights in contents.model.weights.values() for array in weights.values())
+    head = contents.conditioned.values() or [contents.support.features]
+    _check_bytes(backbones + sum(tensor.nbytes for tensor in head))
+
+
+def _check_bytes(count: int) -> None:
+    if count > MOST_BYTES:
+        raise UserError(
+            f"An ONNX file holds under 2 GiB, and this one would have {count / 2**30:.2f}. "
+            "Fit with a smaller backbone or, with a head on local descriptors, with fewer photos."
+        )
 
 
 def export(contents: Contents, extractor: nn.Module, conditioned: Conditioned, path: Path) -> None:
@@ -47,11 +64,19 @@ def export(contents: Contents, extractor: nn.Module, conditioned: Conditioned, p
     except torch.onnx.OnnxExporterError as error:
         raise UserError(f"This backbone and head cannot be exported: {error.__cause__ or error}") from None
     assert program
+    # A head may keep more than it was given.
+    _check_bytes(
+        sum(
+            value.const_value.nbytes
+            for value in program.model.graph.initializers.values()
+            if value.const_value is not None
+        )
+    )
     _without_paths(program.model)
     metadata = {
         "classes": contents.support.classes,
         "size": size,
-        "preprocessing": {key: PREPROCESSING[key] for key in ("centre_crop_of_shorter_side", "resampling")},
+        "preprocessing": preprocessing(contents.model.transform),
         "calibrated": held_out.is_calibrated,
         "unknown_below": {rate: held_out.threshold(rate) for rate in RATES if held_out.can_reject(rate)},
     }

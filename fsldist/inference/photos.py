@@ -1,11 +1,10 @@
 """Photos as users give them, in files, folders or memory, and their pixels as a network takes them."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,23 +13,31 @@ from torch import Tensor
 
 from fsldist.common.errors import UserError
 from fsldist.data.images import UnreadableImage, as_viewed, read_photo
-from fsldist.data.names import clean
-from fsldist.data.sources.sample import Hints
 from fsldist.data.sources.tree import Tree
-from fsldist.data.transforms import evaluation_transform
-from fsldist.inference.limits import check_count
+from fsldist.data.transforms import Transform
+from fsldist.inference.labels import Label
 
 Images = Any
 """A file, a folder, a Pillow image, a tensor [3, height, width] or a batch of them; or any number of those."""
 
 
+class Reading(NamedTuple):
+    """How a classifier turns an image into pixels."""
+
+    transform: Transform
+    of_format_1: bool = False
+    """Whether deep grey and colour profiles are read as for that format, as the photos that it holds were."""
+
+
 class Photo(NamedTuple):
     name: str | None
     read: Callable[[], object]
-    label: str | None = None
+    label: Label | None = None
+    is_for_test: bool = False
 
-    def pixels(self, size: int) -> NDArray[np.float32]:
+    def pixels(self, reading: Reading) -> NDArray[np.float32]:
         """[size, size, 3], from 0 to 255."""
+        size = reading.transform.size
         try:
             content = self.read()
         except OSError as error:
@@ -45,11 +52,11 @@ class Photo(NamedTuple):
         if isinstance(content, np.ndarray):
             image = Image.fromarray(content).convert("RGB")
         elif isinstance(content, Image.Image):
-            image = as_viewed(ImageOps.exif_transpose(content))  # On a copy.
+            image = as_viewed(ImageOps.exif_transpose(content), released=reading.of_format_1)  # On a copy.
         else:
             assert isinstance(content, bytes)
-            image = read_photo(content, 2 * size)
-        return np.asarray(evaluation_transform(size)(image), np.float32)
+            image = read_photo(content, 2 * size, released=reading.of_format_1)
+        return np.asarray(reading.transform(image), np.float32)
 
 
 def _tensor_pixels(image: Tensor) -> NDArray[np.float32]:
@@ -61,7 +68,7 @@ def _tensor_pixels(image: Tensor) -> NDArray[np.float32]:
     return pixels.clamp(0, 255).numpy()
 
 
-def _holding(content: object) -> Callable[[], object]:
+def holding(content: object) -> Callable[[], object]:
     return lambda: content
 
 
@@ -73,7 +80,7 @@ def _photos_at(path: Path) -> Iterator[Photo]:
     except OSError as error:
         problem = str(error)
     if problem:
-        yield Photo(str(path), _holding(UnreadableImage(problem)))
+        yield Photo(str(path), holding(UnreadableImage(problem)))
     else:
         yield from (Photo(str(tree.folder / name), functools.partial(tree.read, name)) for name in names)
 
@@ -83,45 +90,11 @@ def photos_in(images: Images) -> Iterator[Photo]:
         yield from _photos_at(Path(images).expanduser())
     elif isinstance(images, Image.Image):
         images.load()  # Here, since two threads must not load one image.
-        yield Photo(getattr(images, "filename", None) or None, _holding(images))
+        yield Photo(getattr(images, "filename", None) or None, holding(images))
     elif isinstance(images, Tensor) and images.ndim < 4:
-        yield Photo(None, _holding(images))
+        yield Photo(None, holding(images))
     elif isinstance(images, Iterable) and not isinstance(images, np.ndarray | bytes | Mapping):
         for each in images:
             yield from photos_in(each)
     else:
         raise UserError(f"An image must be a path, a Pillow image or a tensor, not {type(images).__name__}.")
-
-
-def labelled_photos(
-    photos: Images, labels: Iterable[object] | None, nested: Literal["top", "leaf"] | None = None
-) -> Iterator[Photo]:
-    """Of a folder of class folders, a mapping from class to images, or images with their `labels`."""
-    if labels is None and isinstance(photos, str | os.PathLike):
-        yield from _read_folders(Path(photos).expanduser(), nested)
-        return
-    if labels is None and isinstance(photos, Mapping):
-        pairs: Iterable[tuple[Any, Any]] = ((photo, label) for label in photos for photo in photos_in(photos[label]))
-    elif labels is None or isinstance(labels, str):
-        raise UserError("Give a folder of class folders, a dict from class to images, or images and a list of labels.")
-    else:
-        pairs = itertools.zip_longest(photos_in(photos), labels.tolist() if isinstance(labels, Tensor) else labels)
-    for photo, label in pairs:
-        if photo is None or label is None:
-            raise UserError("There must be one label for each image.")
-        # With no folder: the classifier is passed on, and where its photos lay is no part of it.
-        yield Photo(photo.name and clean(f"{label}/{Path(photo.name).name}"), photo.read, clean(str(label)))
-
-
-def _read_folders(path: Path, nested: Literal["top", "leaf"] | None) -> Iterator[Photo]:
-    from fsldist.data.sources.detect import read_source
-
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
-    with Tree(path) as tree:
-        check_count("photos", len(tree.images))
-        for sample in read_source(tree, Hints(nested=nested)):
-            if sample.label:
-                yield Photo(clean(sample.source), _holding(sample.content), clean(sample.label.name))
-            else:
-                yield Photo(clean(sample.source), _holding(UnreadableImage("it is in no class's folder")))

@@ -1,59 +1,103 @@
 """Streaming photos through a model, so that no photo's result depends on the others.
 
-Every batch has one size, padded where it must be, and is worked on by one thread from its files to its result. The
-sums then have the same order whatever is sent, and cores are not left waiting for each other within a small batch.
+Every batch has one size, and is padded where it must be, so that the sums have the same order whatever is sent. On the
+CPU one thread takes a batch from its files to its result, and cores are not left waiting for each other within a small
+batch. For a GPU the threads only decode, and it gets one batch at a time.
 """
 
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fsldist.common.memory import in_batches_that_fit
 from fsldist.common.parallel import ahead
 from fsldist.data.images import UnreadableImage
-from fsldist.inference.photos import Photo
+from fsldist.inference.perceptual_hash import perceptual_hash
+from fsldist.inference.photos import Photo, Reading
+
+Output = TypeVar("Output")
+PIXELS_A_BATCH = {"cpu": 1 << 14, "cuda": 1 << 20}
+MOST_DECODERS = 16
+"""For a GPU. Each holds two batches, of 12 MB each."""
 
 
-class Outcome(NamedTuple):
+class Decoded(NamedTuple):
     photo: Photo
-    values: Tensor
-    pixel_hash: str
-    error: str | None
+    error: str | None = None
+    pixel_hash: str = ""
+    perceptual_hash: str = ""
+
+
+Outcome = tuple[Decoded, Tensor]
 
 
 def stream(
-    photos: Iterable[Photo], size: int, device: torch.device, work: Callable[[Tensor], Tensor]
+    photos: Iterable[Photo],
+    reading: Reading,
+    device: torch.device,
+    work: Callable[[Tensor], Tensor],
+    hashed: bool = False,
 ) -> Iterator[Outcome]:
     """`work` takes pixels [images, size, size, 3] to a row of values for each image."""
-    count, threads = max(1, (1 << 20 if device.type == "cuda" else 1 << 14) // size**2), torch.get_num_threads()
+    count = fitting = max(1, PIXELS_A_BATCH[device.type] // reading.transform.size**2)
 
     @torch.inference_mode()
-    def run(batch: list[Photo]) -> list[Outcome]:
-        pixels, errors = np.zeros((count, size, size, 3), np.float32), dict[int, str]()
-        for number, photo in enumerate(batch):
-            try:
-                pixels[number] = photo.pixels(size)
-            except UnreadableImage as error:
-                errors[number] = str(error)
-        values = work(torch.from_numpy(pixels).to(device)).cpu()
-        hashes = (hashlib.sha256(image.round().astype(np.uint8).data).hexdigest()[:32] for image in pixels)
-        return list(map(Outcome, batch, values, hashes, map(errors.get, range(count))))
+    def finish(decoded: list[Decoded], pixels: Tensor) -> list[Outcome]:
+        def in_parts(part_size: int) -> Tensor:
+            nonlocal fitting
+            fitting = part_size  # Later batches start from what fitted.
+            return torch.cat([work(part.to(device)).cpu() for part in pixels.split(part_size)])
 
+        return list(zip(decoded, in_batches_that_fit(in_parts, fitting), strict=False))  # Without the padding.
+
+    def decode(batch: list[Photo]) -> tuple[list[Decoded], Tensor]:
+        return _decode(batch, count, reading, hashed)
+
+    remaining, threads = iter(photos), torch.get_num_threads()
+    batches = iter(lambda: list(itertools.islice(remaining, count)), [])
+    if device.type == "cpu":
+        for outcomes in _on_threads(lambda batch: finish(*decode(batch)), batches, threads):
+            yield from outcomes
+    else:
+        for decoded, pixels in _on_threads(decode, batches, min(threads, MOST_DECODERS)):
+            yield from finish(decoded, pixels)
+
+
+def _decode(batch: list[Photo], count: int, reading: Reading, hashed: bool) -> tuple[list[Decoded], Tensor]:
+    """The pixels are padded to `count` images."""
+    size = reading.transform.size
+    pixels, decoded = np.zeros((count, size, size, 3), np.float32), []
+    for image, photo in zip(pixels, batch, strict=False):
+        try:
+            image[:] = photo.pixels(reading)
+        except UnreadableImage as error:
+            decoded.append(Decoded(photo, str(error)))
+            continue
+        if hashed:
+            rounded = image.round()
+            pixel_hash = hashlib.sha256(rounded.astype(np.uint8).data).hexdigest()[:32]
+            decoded.append(Decoded(photo, None, pixel_hash, perceptual_hash(rounded)))
+        else:
+            decoded.append(Decoded(photo))
+    return decoded, torch.from_numpy(pixels)
+
+
+def _on_threads(
+    function: Callable[[list[Photo]], Output], batches: Iterable[list[Photo]], threads: int
+) -> Iterator[Output]:
     def one_thread() -> None:
         torch.get_num_threads()  # Torch sets a thread up on its first call, which would undo the next line.
         torch.set_num_threads(1)
 
-    remaining = iter(photos)
-    batches = iter(lambda: list(itertools.islice(remaining, count)), [])
-    pool = ThreadPoolExecutor(threads, initializer=one_thread)
+    before, pool = torch.get_num_threads(), ThreadPoolExecutor(threads, initializer=one_thread)
     try:
-        for outcomes in ahead(lambda batch: pool.submit(run, batch), batches, 2 * threads):
-            yield from outcomes
+        yield from ahead(lambda batch: pool.submit(function, batch), batches, 2 * threads)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # The workers' setting is also the default of later threads.
+        torch.set_num_threads(before)  # The workers' setting is also the default of later threads.

@@ -1,17 +1,20 @@
 """A classifier's one file: safetensors, with its description as JSON. Nothing is pickled."""
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from fsldist.common.errors import UserError, check_format
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.storage import replacing
-from fsldist.data.transforms import TEST_MARGIN
+from fsldist.data.transforms import Transform
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model, as_arrays, as_tensors
 from fsldist.inference.decision import HeldOut
@@ -20,8 +23,7 @@ from fsldist.inference.support import Member, Support
 from fsldist.models.architecture import Architecture
 from fsldist.runs.checkpoints import under
 
-FORMAT_VERSION = 1
-PREPROCESSING = {"centre_crop_of_shorter_side": 1 / TEST_MARGIN, "resampling": "bilinear", "mean": MEAN, "std": STD}
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,29 @@ class Contents:
     held_out: HeldOut
     conditioned: dict[str, Tensor]
     """What spares `predict` a fit. It is empty for a head on descriptors, where it would double the file."""
+    distinct_photos: bool
+    reading_of_format_1: bool
+
+
+def preprocessing(transform: Transform) -> dict[str, Any]:
+    """For other programs. `load` takes it from the networks."""
+    return {
+        "centre_crop_of_shorter_side": transform.crop,
+        "squash": transform.squash,
+        "resampling": transform.resampling,
+        "keeps_input_size": transform.keeps_input_size,
+    }
 
 
 def save(contents: Contents, path: Path) -> None:
-    if path.exists():
-        require_classifier(path, replacing=True)
     model, support = contents.model, contents.support
     description = {
         "format": FORMAT_VERSION,
         "classes": support.classes,
         "size": model.size,
-        "preprocessing": PREPROCESSING,
+        "preprocessing": preprocessing(model.transform) | {"mean": MEAN, "std": STD},
+        "reading_of_format_1": contents.reading_of_format_1,
+        "distinct_photos": contents.distinct_photos,
         "networks": {name: asdict(architecture) for name, architecture in model.networks.items()},
         "step": model.step,
         "head": asdict(contents.head),
@@ -50,20 +64,38 @@ def save(contents: Contents, path: Path) -> None:
     }
     groups = {f"networks/{name}": as_tensors(weights) for name, weights in model.weights.items()}
     groups |= {f"heads/{name}": as_tensors(weights) for name, weights in model.heads.items()}
-    groups |= {"support": {"features": support.features}, "held_out": vars(contents.held_out)}
-    groups |= {"conditioned": contents.conditioned}
+    groups["held_out"] = {field.name: getattr(contents.held_out, field.name) for field in fields(HeldOut)}
+    groups |= {"support": {"features": support.features}, "conditioned": contents.conditioned}
     tensors = {f"{group}/{name}": t.cpu().contiguous() for group, named in groups.items() for name, t in named.items()}
     with replacing(path) as file:
         file.write(safetensors.torch.save(tensors, {KEY: json.dumps(description)}))
 
 
+def holds_all_of(contents: Contents, other: Contents) -> bool:
+    """Whether `other` has no photo and no weights that would be lost with it."""
+    ours, theirs = ({(str(m.label), m.pixel_hash) for m in each.support.members} for each in (contents, other))
+    return theirs <= ours and _hash_of_weights(contents.model) == _hash_of_weights(other.model)
+
+
+def _hash_of_weights(model: Model) -> bytes:
+    digest = hashlib.sha256()
+    for group in (model.weights, model.heads):
+        for name in sorted(group):
+            for key in sorted(group[name]):
+                digest.update(group[name][key].tobytes())
+    return digest.digest()
+
+
 def load(path: Path) -> Contents:
     try:
         description = json.loads(require_classifier(path))
-        check_format(path, description["format"], FORMAT_VERSION)
+        if description["format"] != 1:
+            check_format(path, description["format"], FORMAT_VERSION)
         # Copies: they then outlive the file, and are aligned as before saving, on which the order of sums depends.
         tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
-        networks = {name: Architecture(**fields) for name, fields in description["networks"].items()}
+        if description["format"] == 1:
+            _upgrade_format_1(description, tensors)
+        networks = {name: Architecture(**each) for name, each in description["networks"].items()}
         heads = {name.split("/")[1] for name in tensors if name.startswith("heads/")}
         model = Model(
             networks,
@@ -74,6 +106,18 @@ def load(path: Path) -> Contents:
         )
         support = Support([Member(**photo) for photo in description["photos"]], tensors["support/features"])
         held_out = HeldOut(**under("held_out/", tensors))
-        return Contents(model, HeadChoice(**description["head"]), support, held_out, under("conditioned/", tensors))
+        head, conditioned = HeadChoice(**description["head"]), under("conditioned/", tensors)
+        settings = {name: description[name] for name in ("distinct_photos", "reading_of_format_1")}
+        return Contents(model, head, support, held_out, conditioned, **settings)
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
+
+
+def _upgrade_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Its photos were held out singly and counted alike. They stay so until it is updated, to keep its answers."""
+    description |= {"distinct_photos": False, "reading_of_format_1": True}
+    count = len(tensors["held_out/rows"])
+    tensors["held_out/stands_in"] = torch.zeros(count, dtype=torch.bool)
+    tensors["held_out/weights"] = torch.ones(count, dtype=torch.float64) / count
+    tensors["held_out/effective_count"] = torch.tensor(count, dtype=torch.float64)
+    tensors["held_out/scenes"] = torch.arange(len(description["photos"]))

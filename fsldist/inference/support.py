@@ -1,6 +1,7 @@
 """A classifier's photos, as features."""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,15 +9,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fsldist.common.errors import UserError, unknown
+from fsldist.common.errors import UserError, listing, unknown
 from fsldist.data.names import clean
+from fsldist.inference.labels import Label, label_order
 from fsldist.inference.limits import check_count
 
 
 class Member(NamedTuple):
-    label: str
+    label: Label
     pixel_hash: str
     name: str
+    perceptual_hash: str = ""
+    """Photos of format 1 have none."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}#{self.pixel_hash[:8]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +36,20 @@ class Support:
 
     @classmethod
     def of(cls, photos: Iterable[tuple[Member, Tensor]]) -> "Support":
-        """A photo counts once in its class: its copy would vouch for it when it is held out."""
-        unique: dict[tuple[str, str], tuple[Member, Tensor]] = {}
+        """A photo counts once in its class. A label joins an earlier one of the same text, as a folder `7` does 7."""
+        labels: dict[str, Label] = {}
+        unique: dict[tuple[tuple[bool, Label], str], tuple[Member, Tensor]] = {}
         for member, features in photos:
-            unique.setdefault((member.label, member.pixel_hash), (member, features))
+            label = labels.setdefault(str(member.label), member.label)
+            unique.setdefault((label_order(label), member.pixel_hash), (member._replace(label=label), features))
         ordered = [unique[key] for key in sorted(unique)]
-        classes = sorted({label for label, _ in unique})
+        classes = sorted(set(labels.values()), key=label_order)
         if len(classes) < 2:
             raise UserError(f"A classifier needs photos of two classes or more, and would have {classes}.")
         check_count("classes", len(classes))
-        spellings: dict[str, str] = {}
+        spellings: dict[str, Label] = {}
         for name in classes:
-            if (other := spellings.setdefault(name.casefold().strip(), name)) != name:
+            if (other := spellings.setdefault(str(name).casefold().strip(), name)) != name:
                 raise UserError(f"Are {other!r} and {name!r} one class? Give them one name, or two that differ more.")
         return cls([member for member, _ in ordered], torch.stack([features for _, features in ordered]))
 
@@ -48,18 +58,33 @@ class Support:
         return list(zip(self.members, self.features, strict=True))
 
     @functools.cached_property
-    def classes(self) -> list[str]:
-        return sorted({member.label for member in self.members})
+    def classes(self) -> list[Label]:
+        return list(dict.fromkeys(member.label for member in self.members))
 
     @functools.cached_property
     def labels(self) -> Tensor:
         numbers = {name: number for number, name in enumerate(self.classes)}
         return torch.tensor([numbers[member.label] for member in self.members])
 
-    def without(self, names: Sequence[str]) -> list[tuple[Member, Tensor]]:
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Of the photos, each different: cameras use a file name again, and those that share one get their hash."""
+        uses = Counter([member.name for member in self.members] + list(map(str, self.classes)))
+        return [member.name if uses[member.name] == 1 else member.full_name for member in self.members]
+
+    def without(self, names: Sequence[Label]) -> list[tuple[Member, Tensor]]:
         """The photos, less the named classes and photos."""
-        unwanted = {clean(name).removesuffix("/") for name in names}
-        known = {name for member in self.members for name in (member.label, member.name)}
-        for name in sorted(unwanted - known):
-            raise unknown("class or photo", name, known)
-        return [photo for photo in self.photos if not unwanted & {photo[0].label, photo[0].name}]
+        of_class, of_photo = defaultdict(list), defaultdict(list)
+        for row, member in enumerate(self.members):
+            of_class[str(member.label)].append(row)
+            of_photo[member.name].append(row)
+            of_photo[member.full_name].append(row)
+        unwanted = set()
+        for name in (clean(str(name)).removesuffix("/") for name in names):
+            if name not in of_class and name not in of_photo:
+                raise unknown("class or photo", name, [*of_class, *self.names])
+            if name not in of_class and len(rows := of_photo[name]) > 1:
+                choices = listing(repr(self.names[row]) for row in rows)
+                raise UserError(f"{len(rows)} photos are called {name!r}. Name those to remove:{choices}")
+            unwanted.update(of_class.get(name) or of_photo[name])
+        return [photo for row, photo in enumerate(self.photos) if row not in unwanted]

@@ -5,11 +5,13 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
 
-from fsldist import Classifier
+from fsldist import Classifier, fit
 from fsldist.common.errors import UserError
 from tests.helpers import command, file_of, glyph_photos, write_files, write_photos
 
@@ -73,9 +75,14 @@ def test_an_unreadable_photo_stops_a_fit_unless_it_is_skipped(fitted, tmp_path):
 
 def test_no_other_file_is_replaced_or_taken_for_a_classifier(fitted, pretrained, tmp_path):
     photo = tmp_path / "photos" / "three" / "0.png"
-    before = photo.read_bytes()
+    own_model = write_files(tmp_path, {"own.onnx": "weights"}) / "own.onnx"
+    before = [path.read_bytes() for path in (photo, fitted, own_model)]
+    other = shutil.copy(fitted, tmp_path / "other.fsl")
     for arguments, message in [
         (["fit", tmp_path / "photos", "--model", pretrained.root, "--out", photo], "Only a classifier is replaced"),
+        (["fit", tmp_path / "photos", "--model", pretrained.root, "--out", fitted], "is a classifier already"),
+        (["fit", "--update", other, "--remove", "three", "--out", fitted], "is a classifier already"),
+        (["export", fitted, "--out", own_model], "is no export of a classifier"),
         (["export", fitted, "--out", photo], r"must end in \.onnx"),
         (["predict", photo, photo], "is not a classifier"),
         (["predict", pretrained.best, photo], "is not a classifier"),
@@ -84,15 +91,49 @@ def test_no_other_file_is_replaced_or_taken_for_a_classifier(fitted, pretrained,
     ]:
         with pytest.raises(UserError, match=message):
             command(*arguments)
-    assert photo.read_bytes() == before
+    assert [path.read_bytes() for path in (photo, fitted, own_model)] == before
+    assert "2 classes" in command("fit", "--update", other, "--remove", "three", "--out", fitted, "--replace")
 
 
 def test_a_cut_or_newer_file_is_named(fitted, tmp_path):
     whole = fitted.read_bytes()
     for content, message in [
         (whole[:-9], "is damaged"),
-        (whole.replace(b'format\\": 1', b'format\\": 2'), "version 2"),
+        (whole.replace(b'format\\": 2', b'format\\": 3'), "version 3"),
     ]:
         fitted.write_bytes(content)
         with pytest.raises(UserError, match=message):
             Classifier.load(fitted)
+
+
+def test_two_updates_at_once_are_both_kept_and_so_is_the_files_mode(fitted, tmp_path, monkeypatch):
+    fitted.chmod(0o600)
+    has_loaded, both_have_loaded, update = threading.Event(), threading.Event(), Classifier.update
+
+    def slow_update(*arguments, **settings):
+        if has_loaded.is_set():
+            both_have_loaded.set()
+        has_loaded.set()
+        both_have_loaded.wait(0.5)
+        return update(*arguments, **settings)
+
+    monkeypatch.setattr(Classifier, "update", slow_update)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(fit.main, ["--update", str(fitted), "--remove", "three/0.png"])
+        assert has_loaded.wait(10)
+        fit.main(["--update", str(fitted), "--remove", "three/1.png"])
+        first.result()
+    assert [name for name in Classifier.load(fitted).photos if name.startswith("three")] == ["three/2.png"]
+    assert (fitted.stat().st_mode & 0o777, list(tmp_path.glob(".*"))) == (0o600, [])
+
+
+def test_a_terminals_control_codes_in_names_stay_text(pretrained, tmp_path, capsys):
+    name, file = "\x1b[2Joak", tmp_path / "\x1b[1m.fsl"
+    photos = write_photos(tmp_path / "photos", glyph_photos({name: 1, "elm": 2}))
+    output = command("fit", photos, "--model", pretrained.root, "--out", file)
+    write_files(photos, {f"{name}/\x1b[3J.png": ""})
+    with pytest.raises(UserError):
+        command("predict", file, photos)
+    output += command("predict", file, photos / name / "0.png") + capsys.readouterr().err
+    assert "\x1b" not in output
+    assert all(spelt in output for spelt in (r"\x1b[2Joak", r"\x1b[1m", r"\x1b[3J"))

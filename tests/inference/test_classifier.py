@@ -1,6 +1,8 @@
 """`fsldist.Classifier`, and its export."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -11,8 +13,9 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 from fsldist import Classifier
 from fsldist.common.errors import UserError
-from fsldist.inference import limits
+from fsldist.inference import limits, onnx_export
 from fsldist.inference.classifier import Extractor
+from fsldist.inference.file_kind import require_exportable
 from tests.helpers import file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
 
 COUNTS = {"oak": 4, "<b>=1+1": 5, "雀": 3}
@@ -110,7 +113,7 @@ def test_a_stream_reads_only_a_little_ahead(fit):
 @pytest.mark.parametrize("kind", ["logistic", "prototypes", "watf", "frn", "timm"])
 def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, glyphs, tmp_path):
     if kind == "timm":
-        classifier = Classifier.fit(PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=32)
+        classifier = Classifier.fit(PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=30)
     elif kind == "watf":
         classifier = Classifier.fit(PHOTOS, model=tiny_run("metatrain", glyphs, tmp_path / "run").root)
         assert classifier.head.name == "watf"
@@ -121,10 +124,85 @@ def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, gly
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata["classes"] == classifier.classes == sorted(COUNTS)
     for count in (1, 7):
-        images = torch.stack([to_tensor(image.resize((32, 32))) for image in NEW[:count]])
+        images = torch.stack([to_tensor(image.resize((classifier.model.size,) * 2)) for image in NEW[:count]])
         logits, probabilities, familiarity = session.run(None, {"images": images.numpy()})
         np.testing.assert_allclose(logits, classifier.logits(images), rtol=1e-3, atol=2e-3)
         predictions = classifier.predict(images, unknown=0.2)
         assert probabilities.max(axis=1) == pytest.approx([each.probability for each in predictions], abs=2e-3)
         assert (familiarity < metadata["unknown_below"]["0.2"]).tolist() == [each.unknown for each in predictions]
     assert b"fsldist/" not in (tmp_path / "model.onnx").read_bytes()
+    manual = (Path(__file__).parents[2] / "docs" / "classifier.md").read_text()
+    example = re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1]
+    for size in [(30, 30), (32, 32), (33, 32), (40, 90)]:
+        NEW[0].resize(size).save(photo := tmp_path / "photo.png")
+        code = example.replace("birds.onnx", str(tmp_path / "model.onnx")).replace("new/bird.jpg", str(photo))
+        exec(code.replace('["probabilities"]', '["logits"]'), found := {})
+        np.testing.assert_allclose(found["probabilities"], classifier.logits(photo), rtol=1e-3, atol=2e-3)
+    require_exportable(tmp_path / "model.onnx", replace=False)  # An earlier export may be replaced.
+
+
+def test_an_export_past_the_limit_of_onnx_is_refused_before_it_starts(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_export, "MOST_BYTES", 1000)
+    monkeypatch.delattr(torch.onnx, "export")
+    with pytest.raises(UserError, match="holds under 2 GiB"):
+        fit().export(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([10, 2, 1, 0], [0, 1, 2, 10]),
+        (np.array([10, 2, 1, 0]), [0, 1, 2, 10]),
+        (list(torch.tensor([10, 2, -1, 0])), [-1, 0, 2, 10]),
+        (np.array([10, 2.5, 1, 0]), [0.0, 1.0, 2.5, 10.0]),
+        (np.array([True, False]), [False, True]),
+        (np.array(["10", "2", "nan", "None"]), ["10", "2", "None", "nan"]),
+    ],
+)
+def test_labels_come_back_as_they_were_given(labels, classes, fit, tmp_path):
+    fit(NEW[: len(labels)], labels).save(tmp_path / "file")
+    classifier = Classifier.load(tmp_path / "file")
+    assert repr(classifier.classes) == repr(classes)
+    assert [each.label for each in classifier.predict(NEW[: len(labels)])] == list(labels)
+
+
+@pytest.mark.parametrize("missing", [float("nan"), np.float32("nan"), torch.tensor(torch.nan), None, " ", [0, 1]])
+def test_a_missing_label_is_an_error(missing, fit):
+    with pytest.raises(UserError, match=r"is no label|must be one name or number"):
+        fit(NEW[:3], ["a", "b", missing])
+
+
+def test_a_folder_joins_the_class_whose_number_it_has(fit, tmp_path):
+    classifier = fit(NEW[:3], [0, 7, 10]).update(write_photos(tmp_path, {"7": NEW[3:5], "10": NEW[5:6]}), remove=0)
+    assert (classifier.classes, len(classifier.photos)) == ([7, 10], 5)
+
+
+def test_what_a_dict_does_not_use_is_named(fit, tmp_path, capsys):
+    write_files(tmp_path, {"a.png": file_of(NEW[0]), "b.DNG": "raw"})
+    assert fit({"ash": tmp_path, "elm": [], "oak": NEW[1]}).classes == ["ash", "oak"]
+    assert re.search(r"b\.DNG.*\n.*'elm'", capsys.readouterr().err)
+
+
+def test_two_photos_of_one_name_are_removed_singly(fit, tmp_path):
+    folders = [write_photos(tmp_path / str(day), {"oak": NEW[day : day + 1]}) / "oak" for day in range(2)]
+    classifier = fit({"oak": folders, "elm": NEW[5]})
+    first, second = classifier.photos[1:]
+    with pytest.raises(UserError, match=f"(?s)2 photos are called 'oak/0.png'.*{first}.*{second}"):
+        classifier.update(remove="oak/0.png")
+    assert classifier.update(remove=first).photos[1:] == ["oak/0.png"]
+    assert classifier.contents.support.members[1].full_name == second
+
+
+def test_saving_loses_nothing_unasked(fit, tmp_path):
+    fit().save(file := tmp_path / "file")
+    fit().save(file)  # A program that is run again.
+    one, other = Classifier.load(file), Classifier.load(file)
+    one.update(remove="oak").save(file)
+    with pytest.raises(UserError, match="was changed after"):
+        other.update({"elm": NEW[0]}).save(file)
+    for unrelated in (fit(NEW[:2], [0, 1]), fit(network="local")):
+        with pytest.raises(UserError, match="replace=True"):
+            unrelated.save(file)
+    assert Classifier.load(file).classes == one.classes
+    other.save(file, replace=True)
+    assert "elm" in Classifier.load(file).classes

@@ -1,0 +1,81 @@
+"""Photos with their labels, from a source on disk or from Python's containers."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from fsldist.common.errors import UserError, listing
+from fsldist.common.messages import say
+from fsldist.data.names import clean
+from fsldist.data.sources.sample import Hints
+from fsldist.data.sources.tree import Tree
+from fsldist.inference.labels import Label, as_label
+from fsldist.inference.limits import check_count
+from fsldist.inference.photos import Images, Photo, holding, photos_in
+
+Labels = Iterable[object] | str | None
+"""One for each image or, for a source on disk, where its classes come from."""
+
+
+def labelled_photos(photos: Images, labels: Labels, hints: Hints) -> Iterator[Photo]:
+    """Of a source, a mapping from class to images, or images with their `labels`."""
+    if isinstance(photos, str | os.PathLike) and (labels is None or isinstance(labels, str)):
+        return _of_source(Path(photos).expanduser(), replace(hints, labels=labels))
+    if isinstance(photos, Mapping) and labels is None:
+        return _of_mapping(photos)
+    if labels is None or isinstance(labels, str):
+        raise UserError("Give a folder of class folders, a dict from class to images, or images and a list of labels.")
+    return _of_lists(photos, labels.tolist() if isinstance(labels, Tensor) else labels)
+
+
+def _of_source(path: Path, hints: Hints) -> Iterator[Photo]:
+    from fsldist.data.sources.source import Source  # Late, as `predict` needs none of its readers.
+
+    with Source(path, hints) as source:
+        check_count("photos", len(source.tree.images))
+        for sample in source.samples():
+            if sample.label:
+                yield Photo(sample.name, holding(sample.content), sample.label.name, sample.label.split == "test")
+            else:  # Its content says why it has no class.
+                yield Photo(clean(sample.source), holding(sample.content))
+        say(str(source.account()))
+
+
+def _of_mapping(classes: Mapping[object, Images]) -> Iterator[Photo]:
+    unused = []
+    for given, images in classes.items():
+        label, count = as_label(given), 0
+        for photo in photos_in(images):
+            count += 1
+            yield _labelled(photo, label)
+        if not count:
+            unused.append(f"the class {label!r}, which has no images")
+        unused += _other_files(images)
+    if unused:
+        say(f"Not used:{listing(unused)}")
+
+
+def _other_files(images: Images) -> list[str]:
+    """What is no image, where `images` is a folder or a list with folders."""
+    given = images if isinstance(images, list | tuple) else [images]
+    paths = [Path(each).expanduser() for each in given if isinstance(each, str | os.PathLike)]
+    trees = [Tree(path) for path in paths if path.is_dir()]
+    others = [tree.folder / name for tree in trees for name in sorted(set(tree.files) - set(tree.images))]
+    return [f"{str(path)!r}, which is in no supported format" for path in others]
+
+
+def _of_lists(images: Images, labels: Iterable[object]) -> Iterator[Photo]:
+    past_the_end = object()
+    for photo, label in itertools.zip_longest(photos_in(images), labels, fillvalue=past_the_end):
+        if not isinstance(photo, Photo) or label is past_the_end:
+            raise UserError("There must be one label for each image.")
+        yield _labelled(photo, as_label(label))
+
+
+def _labelled(photo: Photo, label: Label) -> Photo:
+    """Named with no folder: the classifier is passed on, and where its photos lay is no part of it."""
+    return Photo(photo.name and clean(f"{label}/{Path(photo.name).name}"), photo.read, label)
