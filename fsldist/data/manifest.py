@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,12 @@ class Split:
     """[images, 2]: the width and height of each stored image."""
     shards: list[Shard]
     fingerprint: str
+    hashes: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The first half of each image's pixel hash."""
+    looks: Sequence[str] = ()
+    """Of a training split, those of each class's first images, in hexadecimal. Older manifests have none."""
+    left_out: frozenset[str] = frozenset()
+    """The classes that episodes do not draw."""
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -78,6 +85,10 @@ class Split:
     @property
     def marked_classes(self) -> dict[str, str]:
         return dict(zip(self.classes, self.marks, strict=True))
+
+    @functools.cached_property
+    def drawn_classes(self) -> NDArray[np.int64]:
+        return np.flatnonzero([name not in self.left_out for name in self.classes])
 
     @functools.cached_property
     def labels(self) -> NDArray[np.int64]:
@@ -100,8 +111,11 @@ class Dataset:
         return self.splits[name]
 
 
-def write_manifest(root: Location, description: Description, images: pa.Table, shards: list[Shard]) -> None:
+def write_manifest(
+    root: Location, description: Description, images: pa.Table, shards: list[Shard], looks: Sequence[str] = ()
+) -> None:
     header = {"format": FORMAT_VERSION, "data": asdict(description), "shards": [asdict(s) for s in shards]}
+    header["training_looks"] = list(looks)
     buffer = pa.BufferOutputStream()
     pq.write_table(images.replace_schema_metadata({"fsldist": json.dumps(header)}), buffer, write_page_checksum=True)
     (root / MANIFEST).write(buffer.getvalue().to_pybytes())
@@ -132,7 +146,7 @@ def open_dataset(root: Location) -> Dataset:
             continue
         per_class = rows["class"].value_counts()
         counts = per_class.field("counts").to_numpy()
-        pixels = hashlib.sha256(b"".join(rows["pixel_hash"].to_pylist())).hexdigest()
+        hashes = b"".join(rows["pixel_hash"].to_pylist())
         splits[name] = Split(
             name=name,
             root=root,
@@ -142,6 +156,8 @@ def open_dataset(root: Location) -> Dataset:
             marks=[mark.hex() for mark in rows["pixel_hash"].take(np.cumsum(counts) - counts).to_pylist()],
             shapes=np.stack([rows["width"].to_numpy(), rows["height"].to_numpy()], axis=1),
             shards=[Shard(**shard) for shard in header["shards"] if shard["path"].startswith(f"{name}/")],
-            fingerprint=fingerprint(counts.tolist(), pixels),
+            fingerprint=fingerprint(counts.tolist(), hashlib.sha256(hashes).hexdigest()),
+            hashes=np.frombuffer(hashes, np.uint64)[::2].copy(),
+            looks=header.get("training_looks", ()) if name == "train" else (),
         )
     return Dataset(root, description, splits)
