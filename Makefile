@@ -24,6 +24,7 @@ lint: install
 
 test: lint
 	$(SANDBOX) $(BIN)/python -m pytest
+	$(SANDBOX) $(BIN)/python -m tests.pretend_gpu pytest -m "(gpu or pretend) and not ray"
 
 faults: install
 	$(SANDBOX) $(BIN)/python -m pytest -m ray
@@ -34,6 +35,6 @@ benchmark: install
 sweep: install
 	$(SANDBOX) $(BIN)/python -m benchmarks --sweep --workers 2
 
-# A call ends within ten minutes, and with the status 75 asks for another.
+# A call that runs out of time asks for another, with the status 75.
 gpu-check: install
-	until $(BIN)/python -m benchmarks.gpu --out gpu-check; do [ $$? = 75 ] || exit 1; done
+	until $(SANDBOX) $(BIN)/python -m benchmarks.gpu --out gpu-check --minutes 60; do [ $$? = 75 ] || exit 1; done

@@ -10,7 +10,18 @@ from pathlib import Path
 import torch
 import tyro
 
-from benchmarks import classifying, commands, descriptors, evaluation, heads, measuring, preparing, scaling, training
+from benchmarks import (
+    classifying,
+    commands,
+    descriptors,
+    evaluation,
+    fast_path,
+    heads,
+    measuring,
+    preparing,
+    scaling,
+    training,
+)
 from benchmarks.setting import Setting, default_width
 from fsldist.cli.parsing import run_with_messages
 from fsldist.common.errors import unknown
@@ -23,7 +34,9 @@ TARGETS = {
     "descriptors": descriptors.descriptors,
     "episodes": training.episodes,
     "prepare": preparing.preparing,
+    "streaming": fast_path.streaming,
 }
+ON_GPUS = {"parts": fast_path.parts, "gpus": fast_path.gpus}
 ON_RAY = {"scaling": scaling.scaling, "search": scaling.search}
 SWEEP = {
     "startup": commands.startup,
@@ -42,8 +55,8 @@ class Options:
     sweep: bool = False
     """In place of the headline figures, time every command and head on small and large inputs."""
     only: tuple[str, ...] = ()
-    """Of pretraining, evaluation, descriptors, episodes, prepare, scaling and search; or of the sweep's startup,
-    heads, training, evaluating, comparing and classifying."""
+    """Of pretraining, evaluation, descriptors, episodes, prepare, streaming, scaling and search; on GPUs, parts and
+    gpus; or of the sweep's startup, heads, training, evaluating, comparing and classifying."""
     data: str | None = None
     """Prepared data to pretrain and evaluate on. None: synthetic."""
     run: str | None = None
@@ -57,7 +70,7 @@ class Options:
 
 
 def main(arguments: Sequence[str]) -> None:
-    options, suites = tyro.cli(Options, args=arguments), TARGETS | ON_RAY | SWEEP
+    options, suites = tyro.cli(Options, args=arguments), TARGETS | ON_RAY | ON_GPUS | SWEEP
     for name in set(options.only) - set(suites):
         raise unknown("suite", name, suites)
     device = default_device()

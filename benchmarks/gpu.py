@@ -1,4 +1,4 @@
-"""python -m benchmarks.gpu: all that needs a GPU, in pieces, with no Ray."""
+"""python -m benchmarks.gpu: all that needs a GPU, in pieces. Only scaling needs Ray."""
 
 import signal
 import subprocess
@@ -6,12 +6,15 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import tyro
 
+from benchmarks.gpu_report import report
 from fsldist.cli.parsing import run
 from fsldist.common.errors import UserError
+from fsldist.common.hardware import usable_gpus
 from fsldist.common.messages import say
 from fsldist.common.storage import Location
 from fsldist.runs.results import VALIDATION, load_results
@@ -20,6 +23,7 @@ from fsldist.runs.run import Run
 AGAIN = 75
 """The exit status that asks for another call: EX_TEMPFAIL."""
 SECONDS_TO_STOP = 20
+CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -30,31 +34,44 @@ class Options:
     """
 
     out: Path
-    """The folder of each stage's output, and of the runs."""
+    """The folder of the report, of each stage's output, and of the runs."""
     data: str = "cifar-fs"
     """Prepared CIFAR-FS, where it cannot be downloaded."""
     minutes: float = 9
     epochs: tuple[float, ...] = (20, 60)
     """The lengths of the `fast` recipe that are trained."""
     rehearse: bool = False
-    """Try the command on a CPU: with the CPU's checks, one benchmark and an eighth of the width."""
+    """Try the command on a CPU: with the pretend GPU, one benchmark and an eighth of the width."""
 
 
-def _stages(options: Options) -> Iterator[tuple[str, list[object]]]:
-    """Lazily, since the last depends on those before it."""
-    marks = ["-m", "not gpu"] if options.rehearse else ["-m", "gpu", "--require-gpu"]
-    yield "check-heads", ["pytest", "-q", *marks, "tests/heads"]
+def _stages(options: Options) -> Iterator[tuple[str, list[object] | str]]:
+    """Each with its program, or with why it is left out. Lazily, since the last depends on those before it."""
+    runner: list[object] = ["tests.pretend_gpu", "pytest"] if options.rehearse else ["pytest"]
+    pytest = [*runner, "-q", "--tb=short", "--require-gpu"]
+    yield "check-heads", [*pytest, "-m", "gpu", "tests/heads"]
+    yield "check-commands", [*pytest, "-m", "gpu", "tests/gpu"]
     for method in ("fusion", "muon", "watf", "frn"):
-        yield f"check-{method}", ["pytest", "-q", *marks, "tests/training/test_fast_path.py", "-k", method]
-    for suite in ("descriptors",) if options.rehearse else ("pretraining", "evaluation", "descriptors", "episodes"):
+        yield f"check-{method}", [*pytest, "-m", "gpu", "tests/training/test_fast_path.py", "-k", method]
+    suites = ["pretraining", "evaluation", "descriptors", "episodes", "parts", "streaming"]
+    for suite in ["descriptors"] if options.rehearse else suites:
         yield f"benchmark-{suite}", ["benchmarks", "--only", suite, "--data", options.data]
+    if find_spec("ray") and usable_gpus() > 1:
+        yield "check-two-gpus", [*pytest, "-m", "gpu", "tests/runtime"]
+        yield "benchmark-gpus", ["benchmarks", "--only", "gpus", "--data", options.data]
+    else:
+        yield "benchmark-gpus", "left out: it needs Ray and several GPUs"
+
     runs = {epochs: Run(Location.of(options.out / f"run-{epochs:g}-epochs")) for epochs in options.epochs}
     for epochs, trained in runs.items():
-        recipe = ["--recipe", "fast", "--epochs", epochs, "--test-episodes", 0, *["--width", 0.125] * options.rehearse]
-        places = ["--data", options.data, "--out", trained.root, "--workers", 0, "--checkpoint-seconds", 10]
+        recipe = ["--recipe", "fast", "--epochs", epochs, "--test-episodes", 0]
+        if options.rehearse:
+            recipe += ["--width", 0.125, "--validations", 1]
+        places = ["--data", options.data, "--out", trained.root, "--workers", 0]
         yield f"train-{epochs:g}-epochs", ["fsldist.pretrain", *recipe, *places]
-    best = max(runs.values(), key=lambda each: max(r.accuracies.mean() for r in load_results(each, VALIDATION)))
-    yield "test", ["fsldist.evaluate", best.root, "--data", options.data, "--actors", 0]
+    scores = [(result.accuracies.mean(), each) for each in runs.values() for result in load_results(each, VALIDATION)]
+    if scores:
+        _, best = max(scores, key=lambda score: score[0])
+        yield "test", ["fsldist.evaluate", best.root, "--data", options.data, "--actors", 0]
 
 
 def _work(arguments: list[object], log: Path, seconds: float) -> int | None:
@@ -62,10 +79,11 @@ def _work(arguments: list[object], log: Path, seconds: float) -> int | None:
     began = time.monotonic()
     with log.open("a") as output:
         command = [sys.executable, "-m", *map(str, arguments)]
-        program = subprocess.Popen(command, stdout=output, stderr=output, cwd=Path(__file__).parents[1])
+        program = subprocess.Popen(command, stdout=output, stderr=output, cwd=CHECKOUT)
         try:
             return program.wait(seconds)
         except subprocess.TimeoutExpired:
+            print("Stopped, as the call's --minutes are over.", file=output, flush=True)
             return None
         finally:
             program.send_signal(signal.SIGTERM)
@@ -79,25 +97,43 @@ def _work(arguments: list[object], log: Path, seconds: float) -> int | None:
 def main(arguments: Sequence[str]) -> None:
     options = tyro.cli(Options, args=arguments)
     options = replace(options, data=_absolute(options.data))
+    if not (options.rehearse or usable_gpus()):
+        raise UserError("There is no GPU to check. --rehearse tries the stages without one.")
     options.out.mkdir(parents=True, exist_ok=True)
+    stages: dict[str, tuple[str, str]] = {}
+    try:
+        is_done = _run_stages(options, stages)
+    finally:
+        private = [options.out.resolve(), CHECKOUT, Path(sys.prefix), Path(options.data).resolve()]
+        (options.out / "report.md").write_text(report(stages, private), encoding="utf-8")
+        say(f"The report: {options.out / 'report.md'}")
+    if not is_done:
+        say("The time is up. Run the same command again.")
+        sys.exit(AGAIN)
+    if failed := [name for name, (end, _) in stages.items() if end == "failed"]:
+        raise UserError(f"These failed: {', '.join(failed)}. Delete a stage's .failed file to try it again.")
+
+
+def _run_stages(options: Options, stages: dict[str, tuple[str, str]]) -> bool:
+    """Notes how each ended, with its output. One that fails does not stop the others. Returns whether all ended."""
     deadline, is_first = time.monotonic() + 60 * options.minutes - SECONDS_TO_STOP, True
-    for name, command in _stages(options):
-        log, done = options.out / f"{name}.log", options.out / f"{name}.txt"
-        if done.exists():
+    for name, program in _stages(options):
+        if isinstance(program, str):
+            stages[name] = program, ""
             continue
-        say(f"{name}: {log}")
-        status = _work(command, log, deadline - time.monotonic())
-        if status is None and is_first and not name.startswith("train"):  # Only training keeps part of its work.
-            raise UserError(f"{name} does not fit in {options.minutes:g} minutes. Allow more with --minutes.")
-        if status is None:
-            say("The time is up. Run the same command again.")
-            sys.exit(AGAIN)
-        if status:
-            raise UserError(f"{name} failed:\n{log.read_text()[-3000:]}")
-        log.rename(done)
-        is_first = False
-    for file in [*sorted(options.out.glob("benchmark-*.txt")), *sorted(options.out.glob("train-*.txt")), done]:
-        print(f"## {file.stem}\n{file.read_text()}")
+        log, passed, failed = (options.out / f"{name}.{end}" for end in ("log", "passed", "failed"))
+        if not (passed.exists() or failed.exists()):
+            say(f"{name}: {log}")
+            status = _work(program, log, deadline - time.monotonic())
+            # Only training keeps part of its work. Any other stage that had the whole call would never end.
+            if status is None and (name.startswith("train") or not is_first):
+                stages[name] = "not finished", ""
+                return False
+            log.rename(passed if status == 0 else failed)
+            is_first = False
+        ended = passed if passed.exists() else failed
+        stages[name] = ended.suffix[1:], ended.read_text(errors="replace")
+    return True
 
 
 def _absolute(data: str) -> str:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -38,14 +39,21 @@ HERE = Share(0)
 
 
 def our_rate(
-    setting: Setting, data: Dataset, recipe: Recipe, steps: int, workers: Share = HERE, actors: Share = HERE
+    setting: Setting,
+    data: Dataset,
+    recipe: Recipe,
+    steps: int,
+    workers: Share = HERE,
+    actors: Share = HERE,
+    **options: Any,
 ) -> tuple[float, float]:
-    """Images a second and TFLOP a second, as the loop logs them, without its first interval."""
+    """Images a second and TFLOP a second, as the loop logs them, without its first interval. options: of `Job`."""
     recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers.count))
     experiment = Experiment(recipe if actors.count else replace(recipe, validations=0), data)
     run = Run(setting.fresh())
     experiment.start(run, max(1, workers.count))
-    job, events = Job(run, data.split("train"), checkpoint_seconds=1e9), list[Event]()
+    usual: dict[str, Any] = {"checkpoint_seconds": 1e9, "compiling_seconds": 0}
+    job, events = Job(run, data.split("train"), **usual | options), list[Event]()
     with Cluster() as cluster, ThreadPoolExecutor(1) as thread:
         cluster.on_every_node(ready_node, run.root, experiment.decodings())
         pool, val = cluster.pool(actors), experiment.val_sampler()

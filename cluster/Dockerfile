@@ -6,7 +6,9 @@ COPY pyproject.toml README.md /source/
 COPY fsldist /source/fsldist
 COPY datasets /source/datasets
 COPY tune /source/tune
-RUN pip install --no-cache-dir "/source[tune]" "ray==2.61.0" && useradd --create-home --uid 1000 fsldist
+RUN pip install --no-cache-dir "/source[figures,heic,onnx,timm,tune]" "ray==2.61.0" && useradd --create-home --uid 1000 fsldist
 USER 1000
 WORKDIR /home/fsldist
+# GKE mounts the driver's libraries and programs here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0

@@ -3,7 +3,8 @@
 #   ray dashboard cluster/aws.yaml     (a tunnel over SSH; the dashboard itself listens on loopback)
 #   ray job submit --address http://127.0.0.1:8265 -- python -m fsldist.pretrain \
 #       --data s3://BUCKET/cifar-fs --out s3://BUCKET/runs/first --workers 4 --gpus-per-worker 1
-# Put in an image with NVIDIA's driver and Docker, and an instance profile that may use the bucket.
+# Put in an image with Docker and NVIDIA's driver (docs/clusters.md says which), and two instance profiles. Both may use
+# the bucket. The head's may also launch instances, and has iam:PassRole for the workers' role: Ray's default one has not.
 cluster_name: fsldist
 auth_mode: token
 max_workers: 8
@@ -26,6 +27,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: AMI_ID
+      IamInstanceProfile: { Name: HEAD_PROFILE }
       BlockDeviceMappings: &disk
         - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200 } }
   gpu:
@@ -35,7 +37,7 @@ available_node_types:
     node_config:
       InstanceType: g6.2xlarge
       ImageId: AMI_ID
-      IamInstanceProfile: { Name: INSTANCE_PROFILE }
+      IamInstanceProfile: { Name: WORKER_PROFILE }
       BlockDeviceMappings: *disk
 
 file_mounts:
@@ -43,7 +45,7 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.venv"]
 rsync_filter: [.gitignore]
 setup_commands:
-  - pip install "/home/ray/source[tune]"
+  - pip install "/home/ray/source[figures,heic,onnx,timm,tune]"
 head_start_ray_commands:
   - ray stop
   - ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml

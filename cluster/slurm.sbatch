@@ -9,6 +9,8 @@
 #SBATCH --exclusive
 #SBATCH --time=04:00:00
 #SBATCH --requeue
+# A minute before the limit, for a last checkpoint while Ray still runs.
+#SBATCH --signal=B:TERM@60
 set -euo pipefail
 
 # A token for this job alone. srun hands it to each node in the environment, where `ps` does not show it.
@@ -34,4 +36,4 @@ done
 wait_for "${#nodes[@]}"
 
 # This script runs on the first node, beside the head. Slurm ends Ray when it exits.
-RAY_ADDRESS=$address python -m fsldist "$@"
+RAY_ADDRESS=$address exec python -m fsldist "$@"

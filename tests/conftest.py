@@ -1,9 +1,14 @@
+import contextlib
 import os
+from unittest import mock
 
 import hypothesis
 import pytest
 import torch
 
+from fsldist.common.notices import notices_to
+from tests import pretend_gpu
+from tests.gpu.watching import launches_of_each_step
 from tests.helpers import write_glyphs
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -19,6 +24,26 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)("no CUDA device")
+    if item.get_closest_marker("pretend") and not pretend_gpu.is_installed():
+        pytest.skip("it runs under `python -m tests.pretend_gpu pytest`")
+
+
+@pytest.fixture(autouse=True)
+def nothing_falls_back_and_no_step_waits(request):
+    """The product goes on without a part that fails on a GPU, and a test must not pass on that."""
+    told = []
+    with contextlib.ExitStack() as stack:
+        if request.node.get_closest_marker("gpu") or request.node.get_closest_marker("pretend"):
+            stack.enter_context(notices_to(told.append))
+            if pretend_gpu.is_installed():
+                stack.enter_context(launches_of_each_step())
+        yield
+    assert not told
+
+
+@pytest.fixture
+def on_the_cpu():
+    return lambda: mock.patch.object(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture(scope="session", autouse=True)

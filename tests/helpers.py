@@ -38,18 +38,7 @@ def evaluate(run, *arguments):
 
 
 def tiny_arguments(name, data, out, *more):
-    return [
-        name,
-        *TINY[name],
-        "--data",
-        str(data.root),
-        "--out",
-        str(out),
-        "--workers",
-        "0",
-        "--eager",
-        *map(str, more),
-    ]
+    return [name, *TINY[name], "--data", str(data.root), "--out", str(out), "--workers", "0", *map(str, more)]
 
 
 def tiny_run(name, data, out, *more):

@@ -36,7 +36,7 @@ class Execution:
     checkpoint_seconds: Annotated[float, Ge(0)] = 60
     """Time between checkpoints, beside those of validation."""
     eager: bool = False
-    """On a GPU, do without torch.compile and CUDA graphs, which take a minute or two to start."""
+    """On a GPU, do without CUDA graphs, and without torch.compile, which long runs otherwise use."""
 
     def request(self) -> Request:
         if self.workers == 0 and self.gpus_per_worker is not None:

@@ -48,7 +48,7 @@ def default_device() -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
-    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
 
 
 def uses_bf16(device: torch.device, precision: Precision) -> bool:

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fsldist.common.messages import say
+
+Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ def notices_to(listener: Callable[[Notice], None]) -> Iterator[None]:
         yield
     finally:
         _listeners.pop()
+
+
+def with_its_notices(function: Callable[..., Output], *arguments: object) -> tuple[Output, list[Notice]]:
+    """For a call in another process, whose caller then passes them to `notify`."""
+    notices: list[Notice] = []
+    with notices_to(notices.append):
+        return function(*arguments), notices
 
 
 def cause_of(error: BaseException) -> str:

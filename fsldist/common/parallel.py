@@ -1,7 +1,8 @@
 """Streaming work through every core, in order and in bounded memory."""
 
-import functools
+import contextlib
 import itertools
+import math
 import os
 import signal
 import threading
@@ -9,9 +10,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from fsldist.common.interrupts import SIGNALS
+
+CGROUP = Path("/sys/fs/cgroup")
+QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+"""Of cgroups v2 and v1: the CPU time allowed, and the period in which it is."""
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -23,12 +29,16 @@ class Mapper(Protocol):
     def __call__(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
 
 
-@functools.cache
 def usable_cores() -> int:
     """Within this process's affinity and its container's CPU quota."""
-    from loky import cpu_count
-
-    return cpu_count()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Not loky's count, whose import would double the time of `--help`.
+    for files in QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # The file is missing, or says "max".
+            quota, period = map(int, " ".join((CGROUP / name).read_text() for name in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth: int) -> Iterator[Output]:

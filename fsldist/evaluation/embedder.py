@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
+from fsldist.common.hardware import usable_gpus
 from fsldist.data.augment import Pixels
 from fsldist.evaluation.model import Model, as_tensors
 from fsldist.heads.base import unit
@@ -54,4 +55,4 @@ class Embedder(nn.Module):
 
 def images_per_batch(size: int) -> int:
     """On the CPU, few enough that the activations stay in cache."""
-    return max(1, (1 << 22 if torch.cuda.is_available() else 1 << 16) // size**2)
+    return max(1, (1 << 22 if usable_gpus() else 1 << 16) // size**2)

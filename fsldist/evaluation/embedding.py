@@ -1,5 +1,8 @@
 """The features of a split's images: as they are tested, averaged over crops, or of augmented copies."""
 
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fsldist.common.hardware import autocast, default_device, uses_bf16
+from fsldist.common.memory import in_batches_that_fit
+from fsldist.common.parallel import ahead
 from fsldist.data.augment import Augmentation
 from fsldist.data.cache import decoded
 from fsldist.data.manifest import Split
@@ -18,6 +23,8 @@ from fsldist.evaluation.model import Model
 
 COPY_JITTER = 0.4
 LEAST_CROP_AREA = 0.5
+
+Pixels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -33,34 +40,44 @@ class Embedding:
     """Rows count only each n-th image of the split, and only those are decoded."""
 
 
-@torch.inference_mode()
 def embed(job: Embedding, rows: Rows) -> NDArray[np.float32]:
     """[rows, positions, channels]. An image's crops depend on its number alone."""
-    size, device = job.model.size, default_device()
+    return in_batches_that_fit(functools.partial(_embed, job, rows), images_per_batch(job.model.size))
+
+
+@torch.inference_mode()
+def _embed(job: Embedding, rows: Rows, batch_size: int) -> NDArray[np.float32]:
+    device = default_device()
     embedder = Embedder(job.model, job.local).tuned_for(device)
     tested = decoded(job.split, job.model.transform, job.every)
-    crop_from = training_transform(job.split, size)
+    crop_from = training_transform(job.split, job.model.size)
     if job.copy:
         augmentations = [Augmentation(crop_from, COPY_JITTER, LEAST_CROP_AREA, job.copy)]
     else:
         augmentations = [Augmentation(crop_from, 0, LEAST_CROP_AREA, 2**32 + view) for view in range(2, job.crops)]
     whole = decoded(job.split, crop_from, job.every) if augmentations else tested
 
-    def views(batch: Rows) -> list[Tensor]:
-        found = []
-        if not job.copy:
-            pixels = torch.from_numpy(tested[batch]).to(device)
-            found = [embedder(pixels)] + ([embedder(pixels.flip(2))] if job.crops > 1 else [])
-        for augmentation in augmentations:
-            crops = augmentation.of_images(batch * job.every, job.split.shapes[batch * job.every])
-            found.append(embedder(torch.from_numpy(whole[batch]).to(device), torch.from_numpy(crops).to(device)))
-        return found
+    def read(start: int) -> tuple[Rows, Pixels | None, Pixels | None]:
+        batch = rows[start : start + batch_size]
+        return batch, None if job.copy else tested[batch], whole[batch] if augmentations else None
 
-    features = torch.empty(len(rows), *job.model.feature_shape(job.local), device=device)
-    count = images_per_batch(size)
+    def views(batch: Rows, as_tested: Pixels | None, to_crop: Pixels | None) -> Iterator[Tensor]:
+        if as_tested is not None:
+            yield embedder(pixels := torch.from_numpy(as_tested).to(device))
+            if job.crops > 1:
+                yield embedder(pixels.flip(2))
+        if to_crop is not None:
+            pixels, numbers = torch.from_numpy(to_crop).to(device), batch * job.every
+            for augmentation in augmentations:
+                crops = augmentation.of_images(numbers, job.split.shapes[numbers])
+                yield embedder(pixels, torch.from_numpy(crops).to(device))
+
+    # On the host, since those of a whole split may be too many for a GPU.
+    features = torch.empty(len(rows), *job.model.feature_shape(job.local))
+    starts = range(0, len(rows), batch_size)
     # fp32 on the CPU, so that a stored run scores the same on every processor.
-    with autocast(device, device.type == "cuda" and uses_bf16(device, "auto")):
-        for start in range(0, len(rows), count):
-            first, *others = views(rows[start : start + count])
-            features[start : start + count] = sum(others, first) / (1 + len(others)) if others else first
-    return features.cpu().numpy()
+    with autocast(device, device.type == "cuda" and uses_bf16(device, "auto")), ThreadPoolExecutor(1) as reader:
+        for start, images in zip(starts, ahead(lambda start: reader.submit(read, start), starts, 1), strict=True):
+            first, *others = views(*images)
+            features[start : start + batch_size] = sum(others, first) / (1 + len(others)) if others else first
+    return features.numpy()

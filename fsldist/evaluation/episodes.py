@@ -1,8 +1,9 @@
 """A head's logits on many episodes at a time. An episode is a row of indices into the features."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,12 +11,16 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsldist.common.hardware import default_device
+from fsldist.common.hardware import default_device, usable_gpus
+from fsldist.common.memory import in_batches_that_fit
 from fsldist.data.sampling import EpisodeSampler, Rows
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.trial import Trial
 
+Output = TypeVar("Output")
 ROWS_AT_ONCE = 1 << 22
+DEVICE_MEMORY_SHARE = 0.3
+"""Features that take more of a GPU's free memory stay on the host, and each batch is sent from there."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Episodes:
     """Row i belongs to image `images[i]`. Each augmented copy of them all follows."""
     images: Rows
     centre: NDArray[np.float32] | None = None
+    batch_size: int | None = None
+    """Episodes at a time. None: `per_call`."""
 
     @property
     def per_call(self) -> int:
@@ -34,9 +41,15 @@ class Episodes:
         support = sampler.support_size * (1 + self.trial.head.support_copies)
         # On the CPU, a batch that stays in cache, and whose temporaries the allocator does not hand back each time.
         # Feature maps take more: torch's idle threads spin for some milliseconds into each call of their kernel.
-        budget = 1 << 30 if torch.cuda.is_available() else 1 << 25 if self.features.shape[1] > 1 else 1 << 23
+        budget = 1 << 30 if usable_gpus() else 1 << 25 if self.features.shape[1] > 1 else 1 << 23
         gathered = (support + sampler.ways * sampler.queries) * self.features[0].nbytes
         return max(1, budget // (gathered + 64 * support * max(support, sampler.ways)))
+
+
+def within_memory(work: Callable[[Episodes, range], Output], job: Episodes, numbers: range) -> Output:
+    """`work`, with fewer episodes at a time if it must."""
+    most = min(job.per_call, len(numbers))
+    return in_batches_that_fit(lambda batch_size: work(replace(job, batch_size=batch_size), numbers), most)
 
 
 def draw(sampler: EpisodeSampler, numbers: range, multiple: int = 1) -> Iterator[Rows]:
@@ -50,22 +63,24 @@ def logits_of(job: Episodes, numbers: range) -> Iterator[tuple[Rows, Tensor]]:
     sampler, device = job.trial.sampler, default_device()
     head, views = job.model.head(job.trial.head).to(device), 1 + job.trial.head.support_copies
     with warnings.catch_warnings(action="ignore"):  # Ray shares the array read-only, and it is only read.
-        features = torch.from_numpy(job.features).to(device)
+        features = torch.from_numpy(job.features)
+    if device.type == "cuda" and features.nbytes < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]:
+        features = features.to(device)
     if job.centre is not None:
-        features = features - torch.tensor(job.centre, device=device)
+        features = features - torch.tensor(job.centre, device=features.device)
     labels = torch.from_numpy(np.tile(sampler.labels[: sampler.support_size], views)).to(device)
     row_of_image = np.zeros(len(sampler.split), np.int64)
     row_of_image[job.images] = np.arange(len(job.images))
-    batch = min(job.per_call, len(numbers))
+    batch = min(job.batch_size or job.per_call, len(numbers))
     # Reused: fresh pages for every batch would cost more than scoring them.
     buffer = features.new_empty(batch * (len(labels) + sampler.ways * sampler.queries), *features.shape[1:])
     for drawn in draw(sampler, numbers, batch):
         originals, queries = np.split(row_of_image[drawn], [sampler.support_size], axis=1)
         supports = np.hstack([originals + view * len(job.images) for view in range(views)])
-        batches = (torch.tensor(rows, device=device).split(batch) for rows in (supports, queries))
+        batches = (torch.tensor(rows, device=features.device).split(batch) for rows in (supports, queries))
         for number, (support_rows, query_rows) in enumerate(zip(*batches, strict=True)):
             count, order = len(support_rows), torch.cat([support_rows.flatten(), query_rows.flatten()])
-            gathered = torch.index_select(features, 0, order, out=buffer[: len(order)])
+            gathered = torch.index_select(features, 0, order, out=buffer[: len(order)]).to(device)
             support, query = (x.unflatten(0, (count, -1)) for x in gathered.tensor_split([support_rows.numel()]))
             logits = head(support, labels.expand(count, -1), query, ways=sampler.ways)
             yield drawn[number * batch : number * batch + count], logits

@@ -16,7 +16,7 @@ from fsldist.data.manifest import Split
 from fsldist.data.sampling import EpisodeSampler, Rows
 from fsldist.evaluation.embedder import images_per_batch
 from fsldist.evaluation.embedding import Embedding, embed
-from fsldist.evaluation.episodes import Episodes, draw, score
+from fsldist.evaluation.episodes import Episodes, draw, score, within_memory
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.trial import Trial
@@ -45,6 +45,7 @@ def over_episodes(
 ) -> list[list[Any]]:
     """For each trial, what `work` returns for consecutive ranges of its episodes."""
     outputs: list[list[Any]] = [[] for _ in trials]
+    fitting_work = functools.partial(within_memory, work)
     by_features: dict[tuple[bool, int], dict[int, Trial]] = defaultdict(dict)
     for number, trial in enumerate(trials):
         by_features[trial.head.kind.uses_descriptors, trial.head.crops][number] = trial
@@ -59,7 +60,7 @@ def over_episodes(
             for number, trial in alike.items():
                 centre = centre_of(trial.base) if trial.head.is_centred else None
                 shared = Episodes(trial, replace(model, weights={}), features, images, centre)
-                outputs[number] += pool.map(work, shared, pool.divide(numbers, shared.per_call))
+                outputs[number] += pool.map(fitting_work, shared, pool.divide(numbers, shared.per_call))
     return outputs
 
 

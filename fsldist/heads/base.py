@@ -71,6 +71,8 @@ class Head(nn.Module):
     """Whether a backbone can be trained through it."""
     capturable = True
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
+    known_shots: int | None = None
+    """Set by training, where each class has this many support images. Counting them would wait for the GPU."""
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Tensor:
         """Logits [episodes, queries, ways], in fp32 or better.

@@ -16,7 +16,6 @@ class FRN(Head):
     """
 
     uses_descriptors = True
-    capturable = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,14 +25,17 @@ class FRN(Head):
         """The error is a quadratic form in q: over channels, or over the rows of S where those are fewer."""
         episodes, _, positions, channels = support.shape
         counts = members.sum(dim=1)
-        is_member, images = members.mT.byte().topk(int(counts.max()), dim=2)
+        is_member, images = members.mT.byte().topk(self.known_shots or int(counts.max()), dim=2)
         gathered = support[torch.arange(episodes, device=support.device)[:, None, None], images]
         rows = (gathered * (is_member[..., None, None] / channels**0.5)).flatten(2, 3)  # Zeros pad a small class.
         ridge, gain = (counts * positions / channels * self.alpha.exp())[..., None, None], self.beta.exp()
         over_channels = channels <= rows.shape[2]
         gram = rows.mT @ rows if over_channels else rows @ rows.mT
         identity = torch.eye(gram.shape[2], dtype=gram.dtype, device=gram.device)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(gram + ridge * identity).L)
+        # Not `cholesky_inverse`, which waits for a GPU to check its result.
+        root = torch.linalg.cholesky_ex(gram + ridge * identity).L
+        inverse_root = torch.linalg.solve_triangular(root, identity, upper=False)
+        inverse = inverse_root.mT @ inverse_root
         hat = identity - ridge * inverse
         if over_channels:
             error = gain * hat - identity

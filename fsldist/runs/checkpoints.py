@@ -1,6 +1,8 @@
 """Checkpoints: one safetensors file each, written atomically. Nothing is pickled."""
 
+import json
 from dataclasses import dataclass, field
+from typing import cast
 
 import safetensors.torch
 import torch
@@ -11,9 +13,28 @@ from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
 from fsldist.runs.run import Run
 
+TYPE_NAMES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.complex64: "C64",
+    torch.int64: "I64", torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
+}  # fmt: skip
+
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _serialised(tensors: dict[str, Tensor]) -> memoryview:
+    """A safetensors file. The library's own `save` holds Python's lock throughout, which would stop the training."""
+    header, parts, end = {}, [], 0
+    # The widest types first, so that every tensor is aligned.
+    for name, tensor in sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0])):
+        parts.append(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8))
+        start, end = end, end + tensor.nbytes
+        header[name] = {"dtype": TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    prefix = torch.frombuffer(bytearray(len(text).to_bytes(8, "little") + text), dtype=torch.uint8)
+    return torch.cat([prefix, *parts]).numpy().data
 
 
 @dataclass(frozen=True)
@@ -34,7 +55,7 @@ class Checkpoint:
             **{f"optimizer/{name}": tensor for name, tensor in self.optimizer.items()},
             **{f"average/{name}": tensor for name, tensor in self.average.items()},
         }
-        file.write(safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
+        file.write(cast(bytes, _serialised(tensors)))
 
     @classmethod
     def load(cls, file: Location) -> "Checkpoint":

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import ray
 
 from fsldist.common.errors import UserError
+from fsldist.common.notices import Notice, notify, with_its_notices
 from fsldist.common.process import tune_process
 from fsldist.evaluation.pool import Pool
 from fsldist.runtime.resources import Share
@@ -28,9 +29,13 @@ class Evaluator:
 
         torch.set_num_threads(threads)
         tune_process()
+        self.release_gpu_memory = torch.cuda.empty_cache
 
-    def run(self, function: Callable[[Any, Any], Output], shared: Any, part: Any) -> Output:
-        return function(shared, part)
+    def run(self, function: Callable[[Any, Any], Output], shared: Any, part: Any) -> tuple[Output, list[Notice]]:
+        try:
+            return with_its_notices(function, shared, part)
+        finally:
+            self.release_gpu_memory()  # A trainer may share the GPU.
 
 
 class ActorPool(Pool):
@@ -53,7 +58,8 @@ class ActorPool(Pool):
         deadline = None
         while True:
             try:
-                return ray.get([next(actors).run.remote(function, stored, part) for part in parts])
+                answers = ray.get([next(actors).run.remote(function, stored, part) for part in parts])
+                break
             except (UserError, OSError) as error:
                 raise getattr(error, "cause", error) from None
             except ray.exceptions.ActorUnavailableError as error:
@@ -62,6 +68,10 @@ class ActorPool(Pool):
                 if time.monotonic() > deadline:
                     raise UserError(f"An evaluation actor keeps dying, perhaps for lack of memory: {error}") from None
                 time.sleep(5)
+        for _, notices in answers:
+            for notice in notices:
+                notify(notice)
+        return [output for output, _ in answers]
 
     def close(self) -> None:
         for actor in self.actors:

@@ -1,14 +1,17 @@
 """The nodes that a command may use, and work on all of them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
-from fsldist.common.parallel import Item, Output, ahead, map_on_cores
+from fsldist.common.notices import notify, with_its_notices
+from fsldist.common.parallel import Item, Output, ahead, map_on_cores, usable_cores
 from fsldist.evaluation.pool import Pool
+from fsldist.runtime.nodes import require_working_gpus
 from fsldist.runtime.resources import Node, NoRoom, Share
 from fsldist.runtime.startup import is_submitted, start_ray, this_machine
 
@@ -47,15 +50,40 @@ class Cluster(contextlib.ExitStack):
             if self.is_private or not self._can_grow():
                 raise
             needed = error.needed
-        ray = self.start()
-        group = ray.util.placement_group([needed.bundle] * needed.count)  # The autoscaler acts on what is pending.
-        try:
-            say(f"Waiting for the autoscaler to make room for {needed.describe('task')}.")
-            while not group.wait(60):
-                say(f"Still waiting: there is room for {needed.room(self.nodes())}. `ray status` shows why.")
-        finally:
-            ray.util.remove_placement_group(group)
+        self.start()
+        from fsldist.runtime.waiting import wait_for
+
+        def still_waiting(look: int) -> str | None:
+            return (
+                f"Still waiting: there is room for {needed.room(self.nodes())}. `ray status` shows why."
+                if look
+                else None
+            )
+
+        say(f"Waiting for the autoscaler to make room for {needed.describe('task')}.")
+        wait_for([needed.bundle] * needed.count, still_waiting)
         return plan(self.nodes())
+
+    def wait_for_room(self, workers: Share, actors: Share) -> None:
+        """Other jobs may hold what the plan counted on. All is awaited at once, or two jobs could each hold a part."""
+        shares = {"worker": workers, "evaluation actor": actors}
+        reserving = {role: share for role, share in shares.items() if share.count and (share.cpus or share.gpus)}
+        if self.is_private or not reserving:
+            return
+        self.start()
+        from fsldist.runtime.waiting import busy_message, wait_for
+
+        wanted = " and ".join(share.describe(role) for role, share in reserving.items())
+        resource = "GPU" if workers.gpus or actors.gpus else "CPU"
+        bundles = [share.bundle for share in reserving.values() for _ in range(share.count)]
+        wait_for(bundles, functools.partial(busy_message, wanted, resource))
+
+    def claim(self, workers: Share, actors: Share) -> Pool:
+        """Starts the actors, once there is room for them and the workers, on GPUs that work."""
+        if not self.is_private and (workers.gpus or actors.gpus):
+            self.on_every_node(require_working_gpus)
+        self.wait_for_room(workers, actors)
+        return self.pool(actors)
 
     def _can_grow(self) -> bool:
         """Nodes have a type only where a cluster launcher or KubeRay started them."""
@@ -76,11 +104,11 @@ class Cluster(contextlib.ExitStack):
         return pool
 
     def map(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        """On every core of the cluster that was given or, if none was, of this machine with no Ray."""
-        if self.is_private:
+        """On the free cores of the cluster that was given or, if this machine has more, on its own with no Ray."""
+        cores = 0 if self.is_private else int(self.start().available_resources().get("CPU", 0))
+        if cores < usable_cores():  # As on a head that offers none, with no worker yet.
             return map_on_cores(function, items)
         task = self.start().remote(lambda item: function(item))
-        cores = sum(node.cpus for node in self.nodes())
         return ahead(lambda item: task.remote(item).future(), items, min(2 * cores, 256))
 
     def on_every_node(self, function: Callable[..., None], *arguments: object) -> None:
@@ -94,13 +122,14 @@ class Cluster(contextlib.ExitStack):
         ray = self._ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
 
-        task = ray.remote(num_cpus=0)(function)
+        task = ray.remote(num_cpus=0)(lambda *given: with_its_notices(function, *given))
         nodes = [node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])]
         calls = [task.options(scheduling_strategy=On(node["NodeID"], soft=False)).remote(*arguments) for node in nodes]
         for call, node in zip(calls, nodes, strict=True):
             try:
                 with contextlib.suppress(ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
-                    ray.get(call)
+                    for notice in ray.get(call)[1]:
+                        notify(notice)
             except (UserError, OSError) as error:
                 cause = getattr(error, "cause", error)
                 raise UserError(f"On the node {node['NodeManagerHostname']}: {cause}") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fsldist.common.hardware import default_device, device_name
 from fsldist.common.messages import say
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
@@ -22,7 +23,9 @@ def evaluate_runs(scorings: Sequence[Scoring], actors: int | None, reuse: bool =
         # Actors on a private Ray would have only the cores and the GPU that this process has already.
         in_process = actors == 0 or (actors is None and cluster.is_private)
         share = Share(0) if in_process else cluster.planned(lambda nodes: plan_evaluation(nodes, actors))
-        pool, results = cluster.pool(share), []
+        where = f"this process, on {device_name(default_device())}" if in_process else share.describe("actor")
+        say(f"Scoring in {where}.")
+        pool, results = cluster.claim(Share(0), share), []
         for scoring in scorings:
             run, model = scoring.trained.run, scoring.trained.model(scoring.networks)
             if run and not is_finished(run):

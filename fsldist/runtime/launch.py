@@ -5,9 +5,9 @@ from dataclasses import replace
 from fsldist.common.errors import UserError
 from fsldist.common.hardware import default_device
 from fsldist.common.messages import say
+from fsldist.common.notices import Notice, notify
 from fsldist.runs.checkpoints import steps_done
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.mailbox import WorkersLost
 from fsldist.runtime.nodes import ready_node
 from fsldist.runtime.resources import Node, NoRoom, Share
 from fsldist.training.events import Emit
@@ -22,6 +22,7 @@ def launch_training(job: Job, cluster: Cluster, workers: Share, emit: Emit) -> N
         train(job, World(default_device()), emit)
         return
     cluster.start()
+    from fsldist.runtime.mailbox import WorkersLost
     from fsldist.runtime.rendezvous import FileRendezvous
     from fsldist.runtime.workers import train_on_workers
 
@@ -33,6 +34,7 @@ def launch_training(job: Job, cluster: Cluster, workers: Share, emit: Emit) -> N
     backend = FileRendezvous(folder=str(cluster.scratch)) if cluster.scratch else None
     share, failed_at = workers, []
     while True:
+        cluster.wait_for_room(share, Share(0))
         try:
             return train_on_workers(job, share, emit, backend)
         except WorkersLost as error:
@@ -41,6 +43,10 @@ def launch_training(job: Job, cluster: Cluster, workers: Share, emit: Emit) -> N
                 raise UserError(
                     f"The workers keep failing after step {failed_at[-1]:,}. The last time:\n{error}"
                 ) from None
+        if share.gpus and not job.eager and failed_at.count(failed_at[-1]) == ATTEMPTS_WITHOUT_PROGRESS - 1:
+            # A kernel that crashes takes its process's CUDA with it, so the worker could not fall back by itself.
+            job = replace(job, eager=True)
+            notify(Notice("eager", "The workers failed twice at one step. The last try is with --eager."))
         cluster.on_every_node(ready_node, job.run.root, [])
         share = cluster.planned(as_many_as_fit)
         say(f"A worker was lost. Going on from step {failed_at[-1]:,} with {share.describe('worker')}.")

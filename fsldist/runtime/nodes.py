@@ -18,3 +18,11 @@ def ready_node(output: Location | None, needed: Iterable[tuple[Split, Transform]
         if not (split.root / MANIFEST).exists():
             raise UserError(f"The data {split.root} cannot be seen. {remedy}")
         decoded(split, transform)
+
+
+def require_working_gpus() -> None:
+    """Ray counts the GPUs that the driver lists, whether or not torch can use them."""
+    from fsldist.common.hardware import gpu_problem
+
+    if problem := gpu_problem():
+        raise UserError(f"Its GPUs cannot be used. {problem} Until then, --gpus-per-worker 0 trains on the CPUs.")

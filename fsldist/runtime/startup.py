@@ -3,16 +3,22 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
+
+import psutil
 
 from fsldist.common.errors import UserError
+from fsldist.common.interrupts import SIGNALS, uninterrupted
+from fsldist.common.notices import Notice, notify
 from fsldist.common.parallel import usable_cores
 from fsldist.runtime.resources import Node
 
@@ -32,13 +38,17 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 def is_submitted() -> bool:
     """Whether there is a cluster to use. A job's driver has this variable, and a user may set it."""
-    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+    address = os.environ.get("RAY_ADDRESS", "")
+    if address.startswith(("http://", "https://")):  # It is set for `ray job`, and nothing can join it.
+        notify(Notice("job server", "RAY_ADDRESS is a job server, so this runs here. `ray job submit` runs it there."))
+        return False
+    return address not in ("", "local")
 
 
 def this_machine() -> Node:
-    import torch
+    from fsldist.common.hardware import usable_gpus
 
-    return Node(usable_cores(), torch.cuda.device_count())
+    return Node(usable_cores(), usable_gpus())
 
 
 def private_settings(scratch: Path) -> tuple[dict[str, str], dict[str, Any]]:
@@ -92,7 +102,8 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 def start_ray(private: bool, stack: ExitStack) -> Path | None:
     """Connects until `stack` closes. Returns the folder of the private Ray, if one was started."""
-    stack.enter_context(environment(SWITCHES | (LOOPBACK_ONLY if private else {})))  # Ray reads some on import.
+    # Ray reads some on import.
+    stack.enter_context(environment(SWITCHES | (LOOPBACK_ONLY | {"RAY_ADDRESS": "local"} if private else {})))
     try:
         import ray
     except ModuleNotFoundError:
@@ -105,7 +116,8 @@ def start_ray(private: bool, stack: ExitStack) -> Path | None:
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if not private:
         stack.callback(ray.shutdown)
-        ray.init(**options)
+        with _keeping_our_signals(ray):
+            ray.init(**options)
         return None
     # Short and under /tmp: Ray puts sockets in it, whose paths may have 107 bytes.
     scratch = Path(
@@ -114,7 +126,52 @@ def start_ray(private: bool, stack: ExitStack) -> Path | None:
     variables, arguments = private_settings(scratch)
     home = {"HOME": variables.pop("HOME")}
     stack.enter_context(environment(variables))
-    stack.callback(ray.shutdown)
-    with environment(home):
-        ray.init(**arguments, **options)
+    daemons: list[psutil.Process] = []
+    stack.callback(_end_private_ray, ray, daemons)
+    before = psutil.Process().children()
+    with environment(home), _keeping_our_signals(ray), _shielding_children():
+        try:
+            ray.init(**arguments, **options)
+        finally:
+            daemons += [child for child in psutil.Process().children() if child not in before]
     return scratch
+
+
+@contextmanager
+def _keeping_our_signals(ray: Any) -> Iterator[None]:
+    """`ray.init` would take SIGTERM over, and answer it with a native stack dump and no clean-up."""
+    with (
+        uninterrupted(),
+        mock.patch.object(ray._private.utils, "set_sigterm_handler"),
+        mock.patch.object(ray._private.ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
+        yield
+
+
+@contextmanager
+def _shielding_children() -> Iterator[None]:
+    """Slurm and a closed terminal signal every process of a job. Ray's must live until the last checkpoint is written.
+
+    Children inherit the signals that are blocked here.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end_private_ray(ray: Any, daemons: list[psutil.Process]) -> None:
+    with uninterrupted():
+        family = list(daemons)
+        for daemon in daemons:
+            with suppress(psutil.NoSuchProcess):
+                family += daemon.children(recursive=True)
+        ray._private.worker._global_node = None  # Or Ray would wait a second for each that ignores its SIGTERM.
+        try:
+            ray.shutdown()
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(daemons, timeout=5)

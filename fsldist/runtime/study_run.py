@@ -40,7 +40,6 @@ def train_runs(runs: dict[Run, Experiment], request: Request, checkpoint_seconds
         from fsldist.runtime.trial import Setup
         from fsldist.runtime.tuning import run_grid
 
-        setup = Setup(
-            _Numbered(left), plan.workers, cluster.pool(plan.actors), cluster.scratch, checkpoint_seconds, eager
-        )
+        pool = cluster.claim(plan.workers, plan.actors)
+        setup = Setup(_Numbered(left), plan.workers, pool, cluster.scratch, checkpoint_seconds, eager)
         run_grid(setup, [run for run, _ in left], plan.runs)

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import torch
+
+from fsldist.common.hardware import default_device, device_name
 from fsldist.common.messages import say
 from fsldist.common.storage import exclusive
 from fsldist.evaluation.model import Model
@@ -39,7 +42,10 @@ def train_run(
         else:
             plan = cluster.planned(lambda nodes: plan_training(nodes, request, groups_per_step))
         recipe = stored_recipe(experiment.start(run, max(1, plan.workers.count)))
-        say(f"Training on {experiment.data.description.title} from step {done:,} to {recipe.steps:,}, in {plan}.")
+        where = (
+            f"in {plan}" if plan.workers.count and not cluster.is_private else f"in {plan}, on {_local_device(plan)}"
+        )
+        say(f"Training on {experiment.data.description.title} from step {done:,} to {recipe.steps:,}, {where}.")
         if experiment.recipe.groups_per_step is None and recipe.groups_per_step != 1:
             say(
                 f"A step has {recipe.groups_per_step} groups, one for each worker that the run began with, so the "
@@ -47,10 +53,15 @@ def train_run(
             )
         # Before the process group starts, whose members would time out while one of them decodes.
         cluster.on_every_node(ready_node, run.root, experiment.decodings())
-        pool = cluster.pool(plan.actors)
+        pool = cluster.claim(plan.workers, plan.actors)
         job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
         train_and_validate(experiment, job, cluster, plan.workers, pool)
         return _test(experiment, run, cluster, pool)
+
+
+def _local_device(plan: Plan) -> str:
+    on_cpu_workers = plan.workers.count and not plan.workers.gpus
+    return device_name(torch.device("cpu") if on_cpu_workers else default_device())
 
 
 def train_and_validate(

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from ray import tune
 
 from fsldist.common.errors import UserError
+from fsldist.common.notices import notices_to
 from fsldist.common.storage import exclusive
 from fsldist.evaluation.pool import Pool
 from fsldist.runs.results import VALIDATION, Result, load_results
@@ -20,6 +21,7 @@ from fsldist.runtime.resources import Share
 from fsldist.runtime.train_run import train_and_validate
 from fsldist.search.search import Entry
 from fsldist.training.experiment import Experiment
+from fsldist.training.fast_path import compiling_cost
 from fsldist.training.loop import Job
 from fsldist.training.recipes import stored_recipe
 
@@ -40,6 +42,8 @@ class Setup:
     scratch: Path | None
     checkpoint_seconds: float
     eager: bool
+    runs_alike: int = 1
+    """How many trials are likely to share their compiled kernels."""
 
     def train(self, entry: Entry, report: Callable[[Report], None]) -> None:
         run, experiment = self.trials.trial(entry)
@@ -55,7 +59,8 @@ class Setup:
         if not entry.ended:
             with exclusive(run.root, wait=True), Cluster(self.scratch) as cluster:
                 experiment.start(run, self.workers.count)
-                job = Job(run, experiment.data.split("train"), self.checkpoint_seconds, self.eager)
+                compiling_seconds = compiling_cost(self.runs_alike)
+                job = Job(run, experiment.data.split("train"), self.checkpoint_seconds, self.eager, compiling_seconds)
                 train_and_validate(experiment, job, cluster, self.workers, self.pool, on_result)
 
 
@@ -99,7 +104,7 @@ class TrialDriver(tune.Trainable):
                 raise _Stopped
 
         try:
-            with contextlib.suppress(_Stopped):
+            with contextlib.suppress(_Stopped), notices_to(lambda notice: report({"notice": vars(notice)})):
                 if self.verdicts.get():
                     self.shared.train(entry, report)
             self.reports.put({"done": True})

@@ -14,14 +14,17 @@ from ray.tune.search import Searcher
 
 from fsldist.common.errors import UserError, listing
 from fsldist.common.messages import say
+from fsldist.common.notices import Notice, notify
 from fsldist.common.storage import Location
 from fsldist.runs.board import open_board
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
+from fsldist.runtime.mailbox import stop_all_training
 from fsldist.runtime.resources import Plan
 from fsldist.runtime.trial import Setup, TrialDriver
 from fsldist.search.ranking import shown
 from fsldist.search.search import Entry, Outcome, Search
+from fsldist.training.fast_path import NOT_COMPILED_IN
 
 # Tune refuses a trial that needs nothing, and one that held a core could starve its own workers.
 # On the head, a trial also outlives the nodes of its workers.
@@ -86,7 +89,9 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
         reduction_factor=2,
         stop_last_trials=False,
     )
-    shared = Setup(search, plan.workers, cluster.pool(plan.actors), cluster.scratch, checkpoint_seconds, eager)
+    runs_alike = search.space.count() if set(search.space.space) <= NOT_COMPILED_IN else 1
+    pool = cluster.claim(plan.workers, plan.actors)
+    shared = Setup(search, plan.workers, pool, cluster.scratch, checkpoint_seconds, eager, runs_alike)
     choices = {"search_alg": _Proposer(search), "num_samples": search.space.count()}
     _fit(shared, plan.runs, search.root / "ray", scheduler=asha if search.space.asha else None, **choices)
 
@@ -119,6 +124,12 @@ def run_grid(shared: Setup, runs: list[Run], at_once: int) -> None:
         raise UserError(f"{len(lister.failures)} run(s) failed:{listing(lister.failures)}")
 
 
+class _Notices(tune.Callback):
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "notice" in result:
+            notify(Notice(**result["notice"]))
+
+
 def _fit(shared: Setup, at_once: int, scratch: Location, **choices: Any) -> None:
     trial = tune.with_parameters(TrialDriver, shared=shared)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -137,10 +148,14 @@ def _fit(shared: Setup, at_once: int, scratch: Location, **choices: Any) -> None
             failure_config=tune.FailureConfig(max_failures=TRIAL_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
+            callbacks=[_Notices()],
         ),
     )
     try:
         errors = tuner.fit().errors
+    except KeyboardInterrupt:
+        stop_all_training()
+        raise
     finally:
         with contextlib.suppress(OSError):
             scratch.remove()

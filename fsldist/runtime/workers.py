@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import os
 import threading
 import uuid
 from collections.abc import Callable
-from typing import Any, cast
+from concurrent.futures import Future
+from typing import Any
 
 import ray
 import ray.train
@@ -15,8 +17,10 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2.api.config import FailureConfig
 
 from fsldist.common.errors import UserError
+from fsldist.common.interrupts import Interrupted
+from fsldist.common.notices import Notice, notices_to, notify
 from fsldist.common.process import tune_process
-from fsldist.runtime.mailbox import Mailbox, WorkersLost
+from fsldist.runtime.mailbox import SECONDS_TO_STOP, WorkersLost, WorkersStopped, new_mailbox, stop_all_training
 from fsldist.runtime.resources import Share
 from fsldist.training.events import Emit
 from fsldist.training.loop import Job, train
@@ -28,7 +32,6 @@ def _work(job: Job, mailbox: Any, share: Share) -> None:
     size = context.get_world_size()
     # Ray Train would give a CPU worker, which has the gloo backend, the node's first GPU.
     device = ray.train.torch.get_device() if torch.distributed.get_backend() == "nccl" else torch.device("cpu")
-    # One worker needs no DDP, and can then use CUDA graphs.
     world = World(device, context.get_world_rank(), size, distributed=size > 1)
     torch.set_num_threads(max(1, share.cpus))
     tune_process()
@@ -36,8 +39,21 @@ def _work(job: Job, mailbox: Any, share: Share) -> None:
     def emit(event: object) -> None:
         ray.get(mailbox.post.remote(event))
 
+    stopping = threading.Event()
+
+    def stop_soon(asked: Future[None]) -> None:
+        if not asked.exception():  # Else the mailbox was ended, and no checkpoint is wanted.
+            stopping.set()
+            # A worker that is compiling, or in a very long step, must not hold the command up.
+            threading.Timer(SECONDS_TO_STOP, os._exit, [1]).start()
+
+    mailbox.until_stopping.remote().future().add_done_callback(stop_soon)
     try:
-        train(job, world, emit)
+        with notices_to(emit if world.rank == 0 else lambda _: None):
+            train(job, world, emit, stopping.is_set)
+    except Interrupted:
+        emit(WorkersStopped())
+        raise WorkersStopped from None  # Ray Train then takes the other workers down.
     except (UserError, OSError) as error:
         emit(error)
         raise
@@ -56,15 +72,15 @@ def _trainer(work: Callable[[], None], job: Job, share: Share, backend: TorchCon
             name=uuid.uuid4().hex,  # Ray Train would resume one of the same name. The run's checkpoints do that here.
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=FailureConfig(max_failures=0),  # It would retry a user's error too.
+            # It would retry a user's error too, and workers that cannot start for ever.
+            failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
         ),
     )
 
 
 def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | None) -> None:
     """One attempt. However it ends, the workers' resources are free afterwards."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # It must outlive the workers' nodes.
-    mailbox = cast(Any, ray.remote(num_cpus=0, label_selector=here)(Mailbox)).remote()
+    mailbox = new_mailbox()
     trainer = _trainer(lambda: _work(job, mailbox, share), job, share, backend)
     leaving = threading.Event()
 
@@ -84,7 +100,13 @@ def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | 
         while (event := ray.get(mailbox.take.remote())) is not None:
             if isinstance(event, Exception):
                 raise event
-            emit(event)
+            if isinstance(event, Notice):
+                notify(event)
+            else:
+                emit(event)
+    except KeyboardInterrupt:
+        stop_all_training()
+        raise
     finally:
         leaving.set()
         # The first worker fails at its next event, and Ray Train then takes its group down in good order.

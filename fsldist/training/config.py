@@ -13,6 +13,8 @@ from fsldist.models.architecture import SHIPPED_BACKBONES, TIMM, Architecture, o
 SCALED_WARMUP = 0.03
 EPISODIC_NETWORK = "backbone"
 
+Length = Annotated[int, Ge(1), Le(10**10)]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -22,9 +24,9 @@ class Recipe:
 
     seed: Seed = 0
     """Seeds the weights, the order of the data and its augmentation. Val and test episodes never change."""
-    steps: Count | None = None
+    steps: Length | None = None
     """The length of the run, in place of epochs or episodes. The schedule scales to it."""
-    groups_per_step: Count | None = None
+    groups_per_step: Annotated[int, Ge(1), Le(4096)] | None = None
     """Groups (batches or episodes) averaged in a step. None: the number of workers, and lr scales with it."""
 
     backbone: str = "resnet12"
@@ -63,7 +65,7 @@ class Recipe:
     ways: Ways = 5
     queries: Count = 15
     """Queries a class in an episode."""
-    validations: Annotated[int, Ge(0)] = 32
+    validations: Annotated[int, Ge(0), Le(100_000)] = 32
     """Evenly spaced checkpoints scored on val. 0: use the last checkpoint."""
     validate_untrained: bool = True
     """Score the starting weights too."""
@@ -139,7 +141,7 @@ class PretrainRecipe(Recipe):
 
     command: ClassVar[str] = "pretrain"
 
-    epochs: Positive = 160
+    epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
     batch_size: Annotated[int, Ge(2), Le(4096)] = 32
     """Images in a group. Each gives four turned views."""
     networks: Annotated[tuple[Literal["local", "global"], ...], MinLen(1)] = ("local", "global")
@@ -148,7 +150,7 @@ class PretrainRecipe(Recipe):
     """The blocks of a global network that a non-local block follows."""
     rotations: bool = True
     """Without the four views there is no rotation or instance loss: with one network, plain cross-entropy."""
-    projection_size: Count = 128
+    projection_size: Annotated[int, Ge(1), Le(65_536)] = 128
     lambda_rot: Weight = 1.0
     """Weight of rotation prediction."""
     lambda_id: Weight = 0.1
@@ -200,7 +202,7 @@ class MetatrainRecipe(Recipe):
 
     command: ClassVar[str] = "metatrain"
 
-    episodes: Count = 300_000
+    episodes: Length = 300_000
     """The length of the run, however many of them make a step."""
     shots: Count = 1
     """Of training, validation and the test alike."""

@@ -1,33 +1,50 @@
-"""Replays a function of fixed shapes as one CUDA graph, which spares the launch of each kernel."""
+"""Replays a function as one CUDA graph, which spares the host the launch of each kernel."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
 
 import torch
-from torch import Tensor
 
-WARMUP_CALLS = 3
+WARMUP_CALLS = 2
 
 
-class CudaGraph:
-    """`function` must not wait for the device. Its output is overwritten by the next call."""
-
-    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], reset: Callable[[], None]) -> None:
-        """`reset` undoes what a call leaves behind. It runs after each warm-up call."""
-        self.inputs = [tensor.clone() for tensor in inputs]
-        # Compiling and cuDNN's search must be over before the capture, and off the default stream.
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
+def captured(function: Callable[[], None]) -> Callable[[], None]:
+    """`function` must work on fixed memory, and never wait for the device. It is called a few times here."""
+    # Compiling and cuDNN's search must be over before the capture, and off the default stream.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
         with torch.cuda.stream(stream):
             for _ in range(WARMUP_CALLS):
-                function(*self.inputs)
-                reset()
+                function()
+            with _refusing_waits():  # An ordinary error now is safer than a capture that breaks off.
+                function()
+            return _capture(function, stream).replay
+    finally:
         torch.cuda.current_stream().wait_stream(stream)
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-            self.output = function(*self.inputs)
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        for static, tensor in zip(self.inputs, inputs, strict=True):
-            static.copy_(tensor)
-        self.graph.replay()
-        return self.output
+
+def _capture(function: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    try:
+        # Other threads, such as NCCL's watchdog, may go on using CUDA meanwhile.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            function()
+    except Exception:
+        # A capture that broke off leaves torch's random generator refusing all work, until another one ends.
+        with contextlib.suppress(Exception), torch.cuda.graph(torch.cuda.CUDAGraph(), None, stream, "thread_local"):
+            torch.zeros(1, device=stream.device)
+        raise
+    return graph
+
+
+@contextlib.contextmanager
+def _refusing_waits() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -17,6 +17,7 @@ class EpisodicObjective(Objective):
     def __init__(self, networks: Mapping[str, Architecture], recipe: MetatrainRecipe) -> None:
         super().__init__(networks)
         self.head = recipe.head_choice.build()
+        self.head.known_shots = recipe.shots
         self.capturable = self.head.capturable
         self.ways, self.support_size = recipe.ways, recipe.ways * recipe.shots
 

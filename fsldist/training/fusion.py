@@ -12,6 +12,7 @@ from fsldist.training.losses import instance_loss, mutual_loss
 from fsldist.training.objective import Objective
 
 TURNS = 4
+LOSS_SETTINGS = ("lambda_rot", "lambda_id", "lambda_kl", "id_temperature", "kl_temperature")
 
 
 class PretrainingHeads(nn.Module):
@@ -20,7 +21,7 @@ class PretrainingHeads(nn.Module):
     def __init__(self, channels: int, classes: int, recipe: PretrainRecipe) -> None:
         super().__init__()
         self.classifier = nn.Linear(channels, classes)
-        if recipe.rotations:  # DDP would wait for the gradients of layers that no loss uses.
+        if recipe.rotations:
             self.rotation = nn.Linear(channels, TURNS)
             self.projector = nn.Sequential(
                 nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, recipe.projection_size)
@@ -31,9 +32,14 @@ class PretrainingHeads(nn.Module):
 
 
 class FusionObjective(Objective):
+    settings: Tensor
+
     def __init__(self, networks: Mapping[str, Architecture], classes: int, size: int, recipe: PretrainRecipe) -> None:
         super().__init__(networks)
-        self.recipe, self.views_per_image = recipe, TURNS if recipe.rotations else 1
+        self.views_per_image = TURNS if recipe.rotations else 1
+        # As numbers they would be compiled into the kernels, anew for each trial of a search.
+        settings = torch.tensor([getattr(recipe, name) for name in LOSS_SETTINGS], dtype=torch.float32)
+        self.register_buffer("settings", settings, persistent=False)
         self.heads = nn.ModuleDict(
             {name: PretrainingHeads(a.shape(size)[1], classes, recipe) for name, a in networks.items()}
         )
@@ -52,12 +58,12 @@ class FusionObjective(Objective):
             return self._losses(outputs, labels)
 
     def _losses(self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        recipe = self.recipe
-        weights = {
+        lambda_rot, lambda_id, lambda_kl, id_temperature, kl_temperature = self.settings.unbind()
+        weights: dict[str, Tensor | float] = {
             "class": 1.0,
-            "rotation": recipe.lambda_rot,
-            "instance": recipe.lambda_id,
-            "mutual": recipe.lambda_kl,
+            "rotation": lambda_rot,
+            "instance": lambda_id,
+            "mutual": lambda_kl,
         }
         turns = torch.arange(TURNS * len(labels), device=labels.device) // len(labels)
         weighted: list[Tensor] = []
@@ -67,9 +73,9 @@ class FusionObjective(Objective):
             if of_views:
                 rotation_logits, projections = of_views
                 terms["rotation"] = F.cross_entropy(rotation_logits, turns)
-                terms["instance"] = instance_loss(projections.unflatten(0, (TURNS, -1)), recipe.id_temperature)
+                terms["instance"] = instance_loss(projections.unflatten(0, (TURNS, -1)), id_temperature)
             if peers := [output[0] for other, output in outputs.items() if other != name]:
-                mutual = [mutual_loss(class_logits, peer, recipe.kl_temperature) for peer in peers]
+                mutual = [mutual_loss(class_logits, peer, kl_temperature) for peer in peers]
                 terms["mutual"] = torch.stack(mutual).mean()
             weighted += [weights[term] * value for term, value in terms.items()]
             logged |= {f"{name}/{term}_loss": value for term, value in terms.items()}

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def instance_loss(projections: Tensor, temperature: float) -> Tensor:
+def instance_loss(projections: Tensor, temperature: Tensor | float) -> Tensor:
     """InfoNCE. A view's positives are the other views of its image; the denominator has all but itself.
 
     projections: [views, images, channels].
@@ -20,7 +20,7 @@ def instance_loss(projections: Tensor, temperature: float) -> Tensor:
     return (log_denominator - (similarity * positives).sum(dim=1) / (views - 1)).mean()
 
 
-def mutual_loss(logits: Tensor, peer_logits: Tensor, temperature: float) -> Tensor:
+def mutual_loss(logits: Tensor, peer_logits: Tensor, temperature: Tensor | float) -> Tensor:
     """KL(peer ‖ own) over the base classes, for logits [views, classes]. The peer gets no gradient."""
     own, peer = ((x / temperature).log_softmax(dim=1) for x in (logits, peer_logits.detach()))
     return F.kl_div(own, peer, reduction="batchmean", log_target=True) * temperature**2

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
+from fsldist.models.architecture import Architecture
 from fsldist.models.backbone import Backbone
 from fsldist.models.building import build_backbones
 
@@ -18,7 +18,6 @@ class Objective(nn.Module):
     def __init__(self, networks: Mapping[str, Architecture]) -> None:
         super().__init__()
         self.backbones = build_backbones(networks)
-        self.uses_every_weight = all(network.backbone in SHIPPED_BACKBONES for network in networks.values())
 
     @property
     def networks(self) -> dict[str, Backbone]:

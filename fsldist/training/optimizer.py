@@ -1,11 +1,52 @@
-"""The optimiser of a recipe, and its state as plain named tensors."""
+"""The optimiser of a recipe. Its learning rate is a tensor and its state never moves, so a CUDA graph can replay it."""
+
+from collections import defaultdict
+from collections.abc import Collection
 
 import torch
-from torch import Tensor, nn
-from torch.optim import SGD, Adam, AdamW, Muon, Optimizer
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
-from fsldist.runs.checkpoints import under
 from fsldist.training.config import Recipe
+from fsldist.training.muon import Muon
+
+
+class _Sgd:
+    def __init__(self, weights: list[Tensor], gradients: list[Tensor], momentum: float, decay: float) -> None:
+        self.weights, self.gradients, self.momentum, self.decay = weights, gradients, momentum, decay
+        self.state = {"momentum_buffer": list(map(torch.zeros_like, weights))}
+
+    def step(self, lr: Tensor) -> None:
+        sgd(
+            self.weights, self.gradients, [*self.state["momentum_buffer"]], fused=True,
+            lr=lr, momentum=self.momentum, weight_decay=self.decay, dampening=0, nesterov=False, maximize=False,
+        )  # fmt: skip
+
+
+class _Adam:
+    decoupled = False
+
+    def __init__(self, weights: list[Tensor], gradients: list[Tensor], momentum: float, decay: float) -> None:
+        self.weights, self.gradients, self.momentum, self.decay = weights, gradients, momentum, decay
+        self.state = {key: list(map(torch.zeros_like, weights)) for key in ("exp_avg", "exp_avg_sq")}
+        self.state["step"] = [weight.new_zeros(()) for weight in weights]
+
+    def step(self, lr: Tensor) -> None:
+        state = self.state
+        adam(
+            self.weights, self.gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"], fused=True,
+            lr=lr, beta1=self.momentum, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False,
+            weight_decay=self.decay, decoupled_weight_decay=self.decoupled,
+        )  # fmt: skip
+
+
+class _AdamW(_Adam):
+    decoupled = True
+
+
+def _is_hidden_matrix(name: str, weight: Tensor) -> bool:
+    return name.startswith("backbones.") and weight.ndim in (2, 4) and min(weight.shape[:2]) > 3
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
@@ -13,56 +54,36 @@ def _as_matrix(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim == 2 else tensor.permute(0, 2, 3, 1).view(len(tensor), -1)
 
 
-class Updater:
+class Optimizer:
     """With Muon, the backbones' hidden weight matrices are its own, and AdamW has the rest."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
-        self.parameters = dict(model.named_parameters())
-        self.matrices = {
-            name: _as_matrix(weight.detach())
-            for name, weight in self.parameters.items()
-            if recipe.optimizer == "muon" and name.startswith("backbones.") and weight.ndim in (2, 4)
-            if min(weight.shape[:2]) > 3
-        }
-        rest: dict[str, Tensor] = {name: p for name, p in self.parameters.items() if name not in self.matrices}
-        lr, momentum, decay = recipe.lr, recipe.momentum, recipe.weight_decay
-        if recipe.optimizer == "sgd":
-            plain: Optimizer = SGD(rest.values(), lr, momentum, weight_decay=decay, fused=True)
-        else:
-            kind = Adam if recipe.optimizer == "adam" else AdamW
-            plain = kind(rest.values(), lr, (momentum, 0.999), weight_decay=decay, fused=True)
-        self.optimizers = {plain: rest}
-        if self.matrices:
-            muon = Muon(self.matrices.values(), lr, decay, momentum, adjust_lr_fn="match_rms_adamw")
-            self.optimizers[muon] = self.matrices
+    def __init__(
+        self, weights: dict[str, Tensor], gradients: dict[str, Tensor], unused: Collection[str], recipe: Recipe
+    ) -> None:
+        """`unused` weights do not decay: with no gradient, they then stay as they are."""
+        usual_rule = {"sgd": _Sgd, "adam": _Adam, "adamw": _AdamW, "muon": _AdamW}[recipe.optimizer]
+        alike: dict[tuple[type, float, object], dict[str, tuple[Tensor, Tensor]]] = defaultdict(dict)
+        for name, weight in weights.items():
+            decay = 0.0 if name in unused else recipe.weight_decay
+            if recipe.optimizer == "muon" and _is_hidden_matrix(name, weight):
+                matrix = _as_matrix(weight.detach())
+                alike[Muon, decay, matrix.shape][name] = matrix, _as_matrix(gradients[name])
+            else:
+                alike[usual_rule, decay, None][name] = weight.detach(), gradients[name]
 
-    def clear(self, to_none: bool) -> None:
-        if to_none:
-            for parameter in self.parameters.values():
-                parameter.grad = None
-        elif gradients := [p.grad for p in self.parameters.values() if p.grad is not None]:
-            torch._foreach_zero_(gradients)
+        self.lr = torch.zeros((), device=next(iter(weights.values())).device)
+        self.rules: list[_Sgd | _Adam | Muon] = []
+        self.state: dict[str, Tensor] = {}
+        for (kind, decay, _), members in alike.items():
+            its_weights, its_gradients = zip(*members.values(), strict=True)
+            self.rules.append(rule := kind(list(its_weights), list(its_gradients), recipe.momentum, decay))
+            for key, tensors in rule.state.items():
+                self.state |= {f"{name}/{key}": tensor for name, tensor in zip(members, tensors, strict=True)}
 
-    def step(self, lr: float) -> None:
-        for name, matrix in self.matrices.items():
-            gradient = self.parameters[name].grad
-            matrix.grad = None if gradient is None else _as_matrix(gradient)
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = lr
-            optimizer.step()
+    def step(self) -> None:
+        for rule in self.rules:
+            rule.step(self.lr)
 
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"{name}/{key}": tensor
-            for optimizer, parameters in self.optimizers.items()
-            for name, parameter in parameters.items()
-            for key, tensor in optimizer.state.get(parameter, {}).items()
-        }
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for optimizer, parameters in self.optimizers.items():
-            for name, parameter in parameters.items():
-                for key, tensor in under(f"{name}/", state).items():
-                    # A fused kernel needs the state in its parameter's memory layout, which the file does not keep.
-                    like = parameter if tensor.shape == parameter.shape else tensor
-                    optimizer.state[parameter][key] = torch.empty_like(like, device=parameter.device).copy_(tensor)
+    def restore(self, stored: dict[str, Tensor]) -> None:
+        for name, tensor in stored.items():
+            self.state[name].copy_(tensor)

@@ -1,129 +1,128 @@
-"""One step: the mean gradient of its groups, however they are shared among workers."""
+"""One step: the mean gradient of its groups, however they are shared among workers, and the update.
 
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+It has three stages. A pass takes one group forward and backward, into the bucket. DDP averages the bucket. The update
+takes it from there into the weights. The pass and the update work on fixed memory and never wait for the device, so
+`fast_path.py` can replace each with a CUDA graph.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from fsldist.common.hardware import autocast, uses_bf16
 from fsldist.data.augment import Pixels
+from fsldist.training.bucket import Bucket
 from fsldist.training.config import Recipe
-from fsldist.training.cuda_graph import CudaGraph
-from fsldist.training.feed import Group
+from fsldist.training.feed import Feed, Group
 from fsldist.training.objective import Objective
-from fsldist.training.optimizer import Updater
+from fsldist.training.optimizer import Optimizer
 from fsldist.training.world import World
 
 STATISTICS = ("running_mean", "running_var")
 
+Losses = Callable[[Tensor, Tensor, Tensor, Tensor], dict[str, Tensor]]
+
 
 class Stepper:
-    def __init__(self, objective: Objective, size: int, recipe: Recipe, world: World, eager: bool) -> None:
-        """`objective` is on the device already. `eager` turns off compiling and CUDA graphs."""
+    def __init__(self, objective: Objective, feed: Feed, recipe: Recipe, world: World) -> None:
+        """`objective` is on the device already."""
         assert recipe.groups_per_step
-        self.objective, self.world, self.groups_per_step = objective, world, recipe.groups_per_step
-        self.updater = Updater(objective, recipe)
+        self.objective, self.feed, self.world = objective, feed, world
         self.bf16 = uses_bf16(world.device, recipe.precision)
-        self.pixels = Pixels(size).to(world.device)
-        self.running_statistics = [b for name, b in objective.named_buffers() if name.endswith(STATISTICS)]
-        self.logged_sizes: dict[str, int] = {}
-
+        self.pixels = Pixels(feed.size).to(world.device)
+        self.weights: dict[str, Tensor] = {name: p for name, p in objective.named_parameters() if p.requires_grad}
+        self.statistics = [buffer for name, buffer in objective.named_buffers() if name.endswith(STATISTICS)]
+        # DDP averages over workers, and the step is an average over groups.
+        self.scale = world.size / recipe.groups_per_step
+        self.accumulates = len(feed.own_groups(0)) > 1
         on_cuda = world.device.type == "cuda"
         self.generator = torch.cuda.default_generators[world.device.index] if on_cuda else torch.default_generator
-        self.model: nn.Module = objective
-        if world.distributed:
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in torch 2.13.
-                self.model = DistributedDataParallel(
-                    objective,
-                    broadcast_buffers=False,
-                    gradient_as_bucket_view=True,
-                    find_unused_parameters=not objective.uses_every_weight,
-                )
-        # On the CPU, compiled steps are no faster: convolution is nearly all of the time.
-        if on_cuda and not eager:
-            torch.backends.cudnn.benchmark = True
-            self.pixels.compile(dynamic=False)
-            objective.compile(dynamic=False)
-        self.use_graph = on_cuda and not eager and not world.distributed and objective.capturable
-        self.run_group: Callable[..., Tensor] = self._forward_backward
 
-    def warm_up(self, group: Group) -> None:
-        """Does what a first pass does and later ones do not, and leaves no trace of it.
-
-        DDP reorders its buckets after one pass, and with them its sums. A resumed run would else differ.
-        """
-        buffers = list(self.objective.buffers())
-        saved = [buffer.clone() for buffer in buffers]
-
-        def reset() -> None:
-            _copy(buffers, saved)
-            # A graph that is captured with no gradients in place overwrites them, and one with them adds.
-            self.updater.clear(to_none=self.groups_per_step == 1)
-
-        if self.use_graph:
-            self.run_group = CudaGraph(self._forward_backward, group[:4], reset)
-        else:
-            self._forward_backward(*group[:4])
-            reset()
-
-    def accumulate(self, groups: Sequence[Group]) -> Tensor:
-        """Leaves the step's gradient in the parameters. Returns the logged values, averaged over its groups."""
-        if self.groups_per_step == 1:
-            if not self.use_graph:
-                self.updater.clear(to_none=True)
-            self.generator.manual_seed(groups[0].seed)
-            return self.run_group(*groups[0][:4])
-
-        self.updater.clear(to_none=False)
-        # Each group updates BatchNorm's running statistics from the same start, and the updates are
-        # averaged. So they too are the same on every worker, and for any number of workers.
-        start = torch.cat([groups[0].progress.new_empty(0), *self.running_statistics])  # A transformer has none.
-        totals = []
-        for number, group in enumerate(groups):
-            if number:
-                self._set_running_statistics(start)
-            self.generator.manual_seed(group.seed)
-            last = number == len(groups) - 1
-            with (
-                self.model.no_sync() if isinstance(self.model, DistributedDataParallel) and not last else nullcontext()
-            ):
-                totals.append(torch.cat([self.run_group(*group[:4]), *self.running_statistics]))
-        total = torch.stack(totals).sum(dim=0)
-        if self.world.distributed:
-            dist.all_reduce(total)
-        logged, statistics = (total / self.groups_per_step).tensor_split([len(total) - len(start)])
-        self._set_running_statistics(statistics)
-        return logged
-
-    def step(self, groups: Sequence[Group], lr: float) -> Tensor:
-        logged = self.accumulate(groups)
-        # The update stays outside the graph, which would freeze the learning rate.
-        self.updater.step(lr)
-        return logged
-
-    def named(self, logged: Tensor) -> dict[str, list[float]]:
-        """Brings logged values to the host, which waits for the device."""
-        parts = logged.cpu().split(list(self.logged_sizes.values()))
-        return {name: part.tolist() for name, part in zip(self.logged_sizes, parts, strict=True)}
-
-    def _forward_backward(self, images: Tensor, augmentation: Tensor, labels: Tensor, progress: Tensor) -> Tensor:
-        inputs = self.pixels(images, augmentation)
-        with autocast(self.world.device, self.bf16):
-            loss, logged = self.model(inputs, labels, progress)
-        # DDP averages over workers, and the step is an average over groups.
-        (loss * (self.world.size / self.groups_per_step)).backward()
-        logged = {"train/loss": loss, **logged}
+        # A trial pass shows what is logged, and which weights the loss uses.
+        self.first_group = feed.group(0)
+        self.inputs = [torch.empty_like(tensor, device=world.device) for tensor in self.first_group.tensors]
+        self.load(self.first_group)
+        with restoring(list(objective.buffers())):
+            logged = self._forward_backward(self.losses)
         self.logged_sizes = {name: value.numel() for name, value in logged.items()}
-        return torch.cat([value.detach().flatten() for value in logged.values()])
+        self.logged_sum = torch.zeros(sum(self.logged_sizes.values()), device=world.device)
+        unused = {name for name, weight in self.weights.items() if weight.grad is None}
 
-    def _set_running_statistics(self, flat: Tensor) -> None:
-        _copy(self.running_statistics, flat.split([len(s) for s in self.running_statistics]))
+        self.bucket = Bucket([*self.weights.values(), *self.statistics, self.logged_sum], world)
+        self.gradients = dict(zip(self.weights, self.bucket.parts, strict=False))
+        self.next_statistics, self.logged = self.bucket.parts[len(self.weights) : -1], self.bucket.parts[-1]
+        self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe)
+        self.run_pass: Callable[[], None] = lambda: self.pass_into_bucket(self.losses)
+        self.run_update: Callable[[], None] = self.update_from_bucket
+
+    def step(self, groups: Sequence[Group], lr: float) -> None:
+        self.accumulate(groups)
+        self.optimizer.lr.fill_(lr)
+        self.run_update()
+
+    def accumulate(self, groups: Sequence[Group]) -> None:
+        """Leaves in the bucket the means over all of the step's groups. These are this worker's."""
+        for group in groups:
+            self.load(group)
+            self.run_pass()
+        self.bucket.average()
+
+    def load(self, group: Group) -> None:
+        self.generator.manual_seed(group.seed)
+        for target, tensor in zip(self.inputs, group.tensors, strict=True):
+            # From pageable memory, a copy would make the host wait.
+            target.copy_(tensor.pin_memory() if target.is_cuda else tensor, non_blocking=True)
+
+    def losses(self, images: Tensor, augmentation: Tensor, labels: Tensor, progress: Tensor) -> dict[str, Tensor]:
+        """What to log, with the loss first. This is what torch.compile is given."""
+        inputs = self.pixels(self.feed.pixels_of(images), augmentation)
+        with autocast(self.world.device, self.bf16):
+            loss, logged = self.objective(inputs, labels, progress)
+        return {"train/loss": loss, **logged}
+
+    def pass_into_bucket(self, losses: Losses) -> None:
+        # Each group updates BatchNorm's running statistics from the same start, and the updates are averaged.
+        # So they too are the same on every worker, and for any number of workers.
+        with restoring(self.statistics):
+            logged = torch.cat([value.flatten() for value in self._forward_backward(losses).values()])
+            measured = torch._foreach_mul([*self.statistics, logged], self.scale)
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights.values()]
+        write = torch._foreach_add_ if self.accumulates else torch._foreach_copy_
+        write(self.bucket.parts, [*gradients, *measured])
+        self._drop_gradients()
+
+    def update_from_bucket(self) -> None:
+        self.optimizer.step()
+        _copy(self.statistics, self.next_statistics)
+        self.logged_sum += self.logged
+        if self.accumulates:
+            self.bucket.values.zero_()
+
+    def _forward_backward(self, losses: Losses) -> dict[str, Tensor]:
+        self._drop_gradients()
+        logged = losses(*self.inputs)
+        (logged["train/loss"] * self.scale).backward()
+        return {name: value.detach() for name, value in logged.items()}
+
+    def _drop_gradients(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
 
 
-def _copy(targets: list[Tensor], sources: Sequence[Tensor]) -> None:
-    if targets:
-        torch._foreach_copy_(targets, list(sources))
+@contextmanager
+def restoring(tensors: list[Tensor]) -> Iterator[None]:
+    """Whatever the block does to the tensors is undone."""
+    before = list(map(torch.empty_like, tensors))
+    _copy(before, tensors)
+    try:
+        yield
+    finally:
+        _copy(tensors, before)
+
+
+@torch.no_grad()
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:  # A transformer has no running statistics.
+        torch._foreach_copy_(targets, sources)

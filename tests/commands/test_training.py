@@ -1,27 +1,38 @@
 """`pretrain` and `metatrain` as users call them, in this process."""
 
+import functools
+import itertools
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from fsldist.__main__ import dispatch
+from fsldist.cli.parsing import run_with_messages
+from fsldist.common import interrupts
 from fsldist.common.errors import UserError
+from fsldist.common.interrupts import SIGNALS
 from fsldist.common.storage import Location
 from fsldist.data import writer
 from fsldist.data.manifest import open_dataset
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
-from fsldist.runs.checkpoints import Checkpoint
+from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
 from fsldist.runtime import evaluate_run, train_run
 from fsldist.training.averaging import Average
+from fsldist.training.optimizer import Optimizer
 from fsldist.training.step import Stepper
 from tests.helpers import TINY, assert_same_weights, command, evaluate, tiny_arguments, tiny_run, write_glyphs
 
@@ -52,6 +63,50 @@ def test_a_killed_run_resumes_to_the_very_weights_of_an_unbroken_one(name, glyph
     assert broken.best.read() == whole.best.read()
     curves = [[(e.step, e.value) for e in board(run, "train").Scalars("train/loss")] for run in (broken, whole)]
     assert curves[0] == curves[1]
+
+
+@on_cpu
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_within_a_step_ends_with_a_last_checkpoint_and_resumes_exactly(
+    number, pretrained, glyphs, tmp_path, monkeypatch, request
+):
+    for each in SIGNALS:
+        request.addfinalizer(functools.partial(signal.signal, each, signal.getsignal(each)))
+    monkeypatch.setattr(interrupts, "_state", interrupts._State())
+    calls, step = itertools.count(1), Optimizer.step
+
+    def signalled_step(optimizer):
+        if next(calls) == 4:
+            signal.raise_signal(number)
+        step(optimizer)
+
+    monkeypatch.setattr(Optimizer, "step", signalled_step)
+    with pytest.raises(SystemExit, match="130"):
+        run_with_messages(dispatch, tiny_arguments("pretrain", glyphs, tmp_path))
+    assert steps_done(Run(Location.of(tmp_path))) == 4
+    resumed = tiny_run("pretrain", glyphs, tmp_path)
+    assert_same_weights(resumed, pretrained)
+    assert resumed.best.read() == pretrained.best.read()
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(glyphs, tmp_path, monkeypatch):
+    save, update, trained_on = Checkpoint.save, Average.update, threading.Event()
+
+    def slow_save(checkpoint, file):
+        assert checkpoint.step != 5 or trained_on.wait(30)
+        save(checkpoint, file)
+
+    monkeypatch.setattr(Checkpoint, "save", slow_save)
+    monkeypatch.setattr(Average, "update", lambda a, step: trained_on.set() if step == 9 else update(a, step))
+    run = tiny_run("pretrain", glyphs, tmp_path, "--steps", 10, "--test-episodes", 0)
+    assert [result.conditions.step for result in load_results(run, "validation")] == [0, 5, 10]
+
+
+@on_cpu
+def test_a_group_that_cannot_fit_in_memory_is_refused(glyphs, tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16e9))
+    with pytest.raises(UserError, match=r"A group needs over \d+ GB of memory, and there are 16.*--batch-size"):
+        tiny_run("pretrain", glyphs, tmp_path, "--width", 1, "--batch-size", 4096)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +194,6 @@ def test_the_default_folder_follows_the_experiment_and_not_paths(glyphs, tmp_pat
             0,
             "--test-episodes",
             0,
-            "--eager",
             *more,
         )
         return output.splitlines()[0]
@@ -192,6 +246,8 @@ def test_overrides_reach_the_sampler(glyphs, tmp_path, monkeypatch):
         ("pretrain", ["--ways", 6], "need 6 classes, and the val split"),
         ("pretrain", ["--epochs", 3], "epochs would have no effect"),
         ("pretrain", ["--lambda-id", -1], "lambda_id = -1"),
+        ("pretrain", ["--steps", 10**400], "steps = 1000.*less than or equal to"),
+        ("pretrain", ["--steps", "None", "--epochs", 1e308], "epochs = 1e.308.*less than or equal to"),
         ("pretrain", ["--workers", 3], "too few for 3 workers"),
         ("pretrain", ["--recipe", "papre"], "Did you mean 'paper'"),
         ("pretrain", ["--data", "cifar_fs"], "Did you mean 'cifar-fs'"),

@@ -1,9 +1,7 @@
 """What `prepare` writes, and how it is read back."""
 
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -126,9 +124,3 @@ def test_the_cache_is_keyed_by_content_and_transform_and_can_be_cleared(prepare,
     (cold_cache / "mine.txt").touch()
     command("cache", "--clear")
     assert [path.name for path in cold_cache.iterdir()] == ["mine.txt"]
-
-
-def test_too_little_disk_is_found_before_decoding(glyphs, cold_cache, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    with pytest.raises(UserError, match="FSLDIST_CACHE"):
-        decoded(glyphs.split("val"), PLAIN)

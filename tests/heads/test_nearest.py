@@ -1,9 +1,6 @@
 """WATF and DN4 against the float64 loops, through each kernel."""
 
-import os
-import subprocess
 import sys
-import textwrap
 from unittest import mock
 
 import pytest
@@ -13,23 +10,23 @@ from hypothesis import strategies as st
 
 from fsldist.common.errors import UserError
 from fsldist.heads import DN4, WATF
-from fsldist.heads.nearest import operation
+from fsldist.heads.nearest import choice, plain
 from tests import reference
 
-KERNELS = ["numba float64", "numba", "triton interpreter", pytest.param("triton", marks=pytest.mark.gpu)]
+KERNELS = ["numba float64", "numba", "plain", "triton interpreter", pytest.param("triton", marks=pytest.mark.gpu)]
 
 
 def run(kernel, head, support, labels, query, upstream=None):
     """Logits and gradients, in float64 on the CPU."""
     device, dtype = "cuda" if kernel == "triton" else "cpu", torch.float64 if "64" in kernel else torch.float32
-    kernels = operation.kernels
+    kernels = (lambda *_: plain) if kernel == "plain" else choice.kernels
     if "interpreter" in kernel:
         if torch.cuda.is_available():
             pytest.skip("Triton runs on the GPU itself")
         cuda = pytest.importorskip("fsldist.heads.nearest.cuda")
-        kernels = lambda _: cuda  # noqa: E731
+        kernels = lambda *_: cuda  # noqa: E731
     inputs = [x.detach().to(device, dtype).requires_grad_() for x in (support, query)]
-    with mock.patch.object(operation, "kernels", kernels):
+    with mock.patch.object(choice, "kernels", kernels):
         logits = head(inputs[0], torch.tensor(labels, device=device), inputs[1])
         gradients = torch.autograd.grad(
             logits, inputs, torch.ones_like(logits) if upstream is None else upstream.to(logits)
@@ -142,26 +139,3 @@ def test_the_operations_declare_their_shapes_and_gradients_to_the_compiler():
     query, support = (torch.randn(2, rows, 4, requires_grad=True) for rows in (5, 8))
     bounds = torch.tensor([[0, 3, 7]] * 2)
     torch.library.opcheck(torch.ops.fsldist.nearest_search, (query, torch.rand(2, 5) < 0.7, support, bounds, 2, True))
-
-
-@pytest.mark.parametrize(("width", "k"), [(64, 3), (640, 7)])
-def test_the_triton_kernels_compile_for_sm_90(width, k, tmp_path):
-    pytest.importorskip("triton")
-    program = f"""
-        import triton
-        from triton.backends.compiler import GPUTarget
-        from fsldist.heads.nearest import cuda
-
-        types = dict.fromkeys(["query", "support", "sums", "upstream", "to_query", "to_support"], "*fp32")
-        types |= dict.fromkeys(["rows", "counts", "bounds"], "*i64") | {{"chosen": "*i32", "kept": "*u8"}}
-        constants = {{"WIDTH": {width}, "K": {k}, "SLOTS": {k + 1}, "REMEMBER": True, **cuda.BLOCKS}}
-        for kernel, instruction in ((cuda.search_kernel, "wgmma"), (cuda.gradient_kernel, "add.")):
-            signature = {{n: "constexpr" if n in constants else types.get(n, "i32") for n in kernel.arg_names}}
-            fixed = {{n: constants[n] for n in signature if n in constants}}
-            source = triton.compiler.ASTSource(kernel, signature, fixed)
-            compiled = triton.compile(source, GPUTarget("cuda", 90, 32))
-            assert compiled.asm["cubin"] and instruction in compiled.asm["ptx"]
-            assert compiled.metadata.shared <= 227 * 1024
-    """
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, env=environment)

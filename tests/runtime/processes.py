@@ -1,10 +1,13 @@
 import contextlib
+import re
 import socket
 import sys
 import time
 from pathlib import Path
 
 import psutil
+
+from fsldist.runs.board import read_scalars
 
 PROJECT = Path(__file__).parents[2]
 FSLDIST = [sys.executable, "-m", "fsldist"]
@@ -35,3 +38,14 @@ def titled(*titles):
         with contextlib.suppress(psutil.Error):
             found += [process] if "".join(process.cmdline()).startswith(titles) else []
     return found
+
+
+def steps_logged(run):
+    return max((step for step, _ in read_scalars(run.tensorboard / "train").get("train/loss", [])), default=0)
+
+
+def assert_interrupted(command):
+    messages = command.communicate(timeout=60)[1]
+    assert command.returncode == 130, messages
+    assert messages.splitlines()[-1].startswith("Interrupted.")
+    assert not re.search("Traceback|SIGTERM|PC: @", messages), messages

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -24,6 +25,7 @@ def told(monkeypatch):
         )
 
     ray = SimpleNamespace(init=init, is_initialized=lambda: False, shutdown=lambda: told.update(ended=True))
+    ray._private = mock.Mock()
     monkeypatch.setitem(sys.modules, "ray", ray)
     for name in [name for name in os.environ if name.startswith(("RAY_", "GLOO_"))]:
         monkeypatch.delenv(name)
@@ -67,3 +69,20 @@ def test_ray_need_not_be_installed_to_work_in_this_process(glyphs, tmp_path, mon
 def test_a_node_that_cannot_see_the_run_says_so(tmp_path):
     with pytest.raises(UserError, match="every node"):
         ready_node(Location.of(tmp_path), [])
+
+
+def test_the_address_of_a_job_server_is_not_joined(told, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with Cluster() as cluster:
+        assert list(cluster.map(abs, [-1])) == [1]
+        assert not told
+        cluster.start()
+    assert told["arguments"]["address"] == told["environment"]["RAY_ADDRESS"] == "local"
+
+
+def test_a_head_that_offers_no_cores_to_ray_prepares_on_its_own(told, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:6379")
+    monkeypatch.setattr(sys.modules["ray"], "available_resources", dict, raising=False)
+    monkeypatch.setattr("fsldist.runtime.cluster.map_on_cores", lambda *_: "every core")
+    with Cluster() as cluster:
+        assert cluster.map(abs, [-1]) == "every core"

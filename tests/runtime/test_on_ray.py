@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,39 +11,52 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from fsldist.common.storage import Location, exclusive
 from fsldist.data.manifest import open_dataset
-from fsldist.runs.checkpoints import steps_done
+from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
 from fsldist.runtime.startup import private_settings
 from tests.helpers import TINY, assert_same_weights, command, evaluate, file_of, noise, tiny_arguments, write_files
-from tests.runtime.processes import FSLDIST, PROJECT, ended, free_port, titled, wait_until
+from tests.runtime.processes import (
+    FSLDIST,
+    PROJECT,
+    assert_interrupted,
+    ended,
+    free_port,
+    steps_logged,
+    titled,
+    wait_until,
+)
 
 pytestmark = pytest.mark.ray
 
 
 def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(glyphs, tmp_path):
     def arguments(name):
-        return FSLDIST + tiny_arguments(
-            "pretrain", glyphs, tmp_path / name, "--workers", 2, "--steps", 80, "--checkpoint-seconds", 0.3
-        )
+        return FSLDIST + tiny_arguments("pretrain", glyphs, tmp_path / name, "--workers", 2, "--steps", 80)
 
     broken, whole = (Run(Location.of(tmp_path / name)) for name in ("broken", "whole"))
-    driver = psutil.Popen(arguments("broken"))
+    driver = psutil.Popen(arguments("broken"), stderr=subprocess.PIPE, text=True)
+    family = []
     try:
-        wait_until(lambda: steps_done(broken) >= 15)
+        wait_until(lambda: steps_logged(broken) >= 10)
         family = driver.children(recursive=True)
+        scratch = Path(family[0].environ()["RAY_TMPDIR"])
         pids = {process.pid for process in [driver, *family]}
         listening = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
     finally:
-        driver.send_signal(signal.SIGINT)
-    assert driver.wait(60) == 130
+        for process in [driver, *family]:  # As Slurm does.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+    assert_interrupted(driver)
+    assert not scratch.exists()
     assert listening
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    wait_until(lambda: all(map(ended, family)), 20)
-    assert steps_done(broken) < 80
+    wait_until(lambda: all(map(ended, family)), 5)
+    assert 10 <= steps_done(broken) < 80  # No other checkpoint is due before step 40.
 
     for name in ("broken", "whole"):
         subprocess.run(arguments(name), check=True, timeout=300)
@@ -51,6 +65,46 @@ def test_two_private_workers_listen_on_loopback_stop_cleanly_and_resume_exactly(
     assert scores[0] == scores[1]
     assert len(scores[0]) == 3
     assert whole.root.names() == ["checkpoints", "results", "run.json", "tensorboard"]
+
+
+@pytest.mark.slow
+def test_a_search_that_loses_its_terminal_leaves_a_last_checkpoint_and_nothing_else(glyphs, tmp_path):
+    (space := tmp_path / "space.toml").write_text("asha = false\n[space]\nlambda_kl = [0.1]")
+    (recipe := tmp_path / "recipe.toml").write_text(
+        'base = "demo"\nwidth = 0.05\nbatch_size = 4\nvalidations = 1\nval_episodes = 2'
+    )
+    options = ["--recipe", recipe, "--data", str(glyphs.root), "--steps", "1000", "--out", tmp_path / "search"]
+    driver = psutil.Popen([*FSLDIST, "tune", space, *options], stderr=subprocess.PIPE, text=True, process_group=0)
+    trial = Run(Location.of(tmp_path / "search/trials/0"))
+    try:
+        wait_until(lambda: steps_logged(trial))
+        family = driver.children(recursive=True)
+    finally:
+        os.killpg(driver.pid, signal.SIGHUP)
+    assert_interrupted(driver)
+    wait_until(lambda: all(map(ended, family)), 5)
+    assert 0 < steps_done(trial) < 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+def test_two_gpus_on_ray_end_with_the_weights_of_one_process(kind, glyphs, tmp_path):
+    if kind == "real" and torch.cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    runs = [Run(Location.of(tmp_path / name)) for name in ("two", "one")]
+    on_two, alone = (tiny_arguments("metatrain", glyphs, run.root, "--optimizer", "sgd") for run in runs)
+    environment = os.environ | {"PRETEND_GPUS": "2", "OMP_NUM_THREADS": "1"}
+    program = FSLDIST if kind == "real" else [sys.executable, "-m", "tests.pretend_gpu", "fsldist"]
+    job = subprocess.run([*program, *on_two, "--workers", "2"], env=environment, capture_output=True, text=True)
+    assert job.returncode == 0, job.stderr
+    assert re.search(r"2 Ray workers \([\d.]+ GPU each\)", job.stderr)
+    assert "goes on more slowly" not in job.stderr
+    subprocess.run([*FSLDIST, *alone, "--eager"], env=environment, check=True)
+    if kind == "real":  # The order of sums varies there.
+        two, one = (Checkpoint.load(run.latest).weights for run in runs)
+        torch.testing.assert_close(two, one, rtol=0.02, atol=2e-3)
+    else:
+        assert_same_weights(*runs)
 
 
 @pytest.fixture(scope="module")
@@ -93,20 +147,38 @@ def test_a_submitted_job_trains_on_its_cluster_and_its_run_is_found_afterwards(c
 
 @pytest.mark.slow
 def test_a_stopped_job_leaves_a_run_to_resume_and_no_process(cluster, glyphs, tmp_path):
-    arguments = tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2, "--steps", 9999, "--checkpoint-seconds", 0)
+    arguments = tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2, "--steps", 1000, "--validations", 1)
     subprocess.run(
         ["ray", "job", "submit", "--no-wait", "--submission-id=long", "--", *FSLDIST, *arguments],
         env=cluster,
         check=True,
     )
     run = Run(Location.of(tmp_path))
-    wait_until(lambda: steps_done(run))
+    wait_until(lambda: steps_logged(run))
     ours = titled("ray::RayTrainWorker", "ray::TrainController", "ray::Evaluator", "ray::Mailbox")
     assert len(ours) == 5
     subprocess.run(["ray", "job", "stop", "long"], env=cluster, check=True)
     wait_until(lambda: all(map(ended, ours)), 30)
     with exclusive(run.root):
-        assert 0 < steps_done(run) < 9999
+        assert 0 < steps_done(run) < 1000
+
+
+@pytest.mark.slow
+def test_on_a_busy_cluster_a_run_says_what_it_waits_for_and_who_holds_it(cluster, glyphs, tmp_path):
+    holding = "import ray; ray.init(); ray.util.placement_group([{'CPU': 1}]).wait(60); print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", holding], env=cluster, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        arguments = FSLDIST + tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2)
+        with subprocess.Popen(arguments, env=cluster, stderr=subprocess.PIPE, text=True) as driver:
+            waiting, holder = next(line for line in driver.stderr if "Waiting" in line), next(driver.stderr)
+            other.communicate(b"\n")
+            rest = driver.stderr.read()
+    assert "room for 2 workers (1 CPU each). 1 of the cluster's 2 CPUs are free" in waiting
+    assert f"process {other.pid} " in holder
+    assert "(process" not in rest
+    assert driver.returncode == 0
 
 
 def test_a_job_refuses_to_write_into_its_upload(cluster, glyphs):

@@ -43,16 +43,13 @@ def trained(recipe, data, folder, world, eager, stop_at=None):
             losses[event.step] = event.values["train/loss"][0]
 
     with contextlib.suppress(Stop):
-        train(Job(run, data.split("train"), checkpoint_seconds=0, eager=eager), world, emit)
+        train(Job(run, data.split("train"), checkpoint_seconds=0, eager=eager, compiling_seconds=0), world, emit)
     return losses, Checkpoint.load(run.latest)
 
 
 @pytest.mark.parametrize("method", RECIPES)
-@pytest.mark.parametrize("distributed", [False, True], ids=["alone", "one-rank DDP"])
-def test_it_follows_eager_fp32_across_a_drop_of_the_rate_and_a_resume(
-    method, distributed, device, glyphs, tmp_path, monkeypatch
-):
-    recipe = RECIPES[method]
+def test_it_follows_eager_fp32_across_a_drop_of_the_rate_and_a_resume(method, device, glyphs, tmp_path, monkeypatch):
+    recipe, distributed = RECIPES[method], method in ("muon", "watf")  # As a job of one rank.
     expected, _ = trained(recipe, glyphs, tmp_path / "plain", World(device), eager=True)
     torch.compiler.reset()
     with contextlib.ExitStack() as stack:

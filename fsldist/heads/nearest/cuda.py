@@ -5,9 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fsldist.common.errors import UserError
+QUERIES = SUPPORTS = CHANNELS = 64
 
-BLOCKS = {"QUERIES": 64, "SUPPORTS": 64, "CHANNELS": 64}
+
+def _search_channels(width: int) -> int:
+    """The loop over a wide descriptor keeps three rounds of its blocks in shared memory. Consumer cards have 99 kB."""
+    return CHANNELS if width <= CHANNELS else CHANNELS // 2
 
 
 @triton.jit
@@ -94,15 +97,14 @@ def gradient_kernel(
 def search(
     query: Tensor, rows: Tensor, counts: Tensor, support: Tensor, bounds: Tensor, k: int, sums: Tensor, chosen: Tensor
 ) -> None:
-    if query.dtype != torch.float32:
-        raise UserError(f"On CUDA, descriptors are scored in fp32, not {query.dtype}.")
     episodes, query_rows, ways = sums.shape
-    grid = (episodes * triton.cdiv(query_rows, BLOCKS["QUERIES"]), ways)
+    grid = (episodes * triton.cdiv(query_rows, QUERIES), ways)
     with torch.cuda.device_of(query):
         search_kernel[grid](
             query, rows, counts, support, bounds, sums, chosen if chosen.numel() else rows,
             query_rows, support.shape[1], ways,
-            WIDTH=query.shape[2], K=k, SLOTS=max(2, triton.next_power_of_2(k)), REMEMBER=chosen.numel() > 0, **BLOCKS,
+            WIDTH=query.shape[2], K=k, SLOTS=max(2, triton.next_power_of_2(k)), REMEMBER=chosen.numel() > 0,
+            QUERIES=QUERIES, SUPPORTS=SUPPORTS, CHANNELS=_search_channels(query.shape[2]),
         )  # fmt: skip
 
 
@@ -110,10 +112,10 @@ def add_gradients(
     upstream: Tensor, query: Tensor, kept: Tensor, support: Tensor, chosen: Tensor, to_query: Tensor, to_support: Tensor
 ) -> None:
     episodes, query_rows, ways, k = chosen.shape
-    queries, channels, width = 32, BLOCKS["CHANNELS"], query.shape[2]
+    queries, width = QUERIES // 2, query.shape[2]
     with torch.cuda.device_of(query):
-        gradient_kernel[triton.cdiv(episodes * query_rows, queries), triton.cdiv(width, channels)](
+        gradient_kernel[triton.cdiv(episodes * query_rows, queries), triton.cdiv(width, CHANNELS)](
             upstream, query, kept.view(torch.uint8), support, chosen, to_query, to_support,
             episodes * query_rows, query_rows, support.shape[1], ways,
-            WIDTH=width, K=k, QUERIES=queries, CHANNELS=channels,
+            WIDTH=width, K=k, QUERIES=queries, CHANNELS=CHANNELS,
         )  # fmt: skip

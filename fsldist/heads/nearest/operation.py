@@ -4,13 +4,13 @@ The products are never held as a whole, and the backward pass touches only the c
 not depend on what is kept, and nothing waits for the device, so the operation can be compiled and captured.
 """
 
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from fsldist.heads.nearest import choice
 
 
 class Bank(NamedTuple):
@@ -37,11 +37,6 @@ def nearest_sums(query: Tensor, kept: Tensor, bank: Bank, k: int) -> Tensor:
     return torch.ops.fsldist.nearest_search(query.contiguous(), kept.contiguous(), *bank, k, needs_gradient)[0]
 
 
-def kernels(device: torch.device) -> ModuleType:
-    """Late, so that Numba and Triton are each imported only where they run."""
-    return importlib.import_module(f"fsldist.heads.nearest.{'cuda' if device.type == 'cuda' else 'cpu'}")
-
-
 def _outputs(
     query: Tensor, kept: Tensor, support: Tensor, bounds: Tensor, k: int, remember: bool
 ) -> tuple[Tensor, Tensor]:
@@ -55,7 +50,7 @@ def _search(
     """The sums and, with `remember`, the chosen support rows [episodes, rows, ways, k]."""
     sums, chosen = _outputs(query, kept, support, bounds, k, remember)
     rows = (~kept).byte().argsort(dim=1, stable=True)  # The kept come first, and the kernels stop after them.
-    kernels(query.device).search(
+    choice.kernels(query, k).search(
         query.contiguous(), rows, kept.sum(dim=1), support.contiguous(), bounds, k, sums, chosen
     )
     return sums, chosen
@@ -70,7 +65,7 @@ def _gradient_outputs(
 def _gradients(upstream: Tensor, query: Tensor, kept: Tensor, support: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     to_query, to_support = _gradient_outputs(upstream, query, kept, support, chosen)
     inputs = (tensor.contiguous() for tensor in (upstream, query, kept, support, chosen))
-    kernels(query.device).add_gradients(*inputs, to_query, to_support)
+    choice.kernels(query, chosen.shape[3]).add_gradients(*inputs, to_query, to_support)
     return to_query, to_support
 
 
