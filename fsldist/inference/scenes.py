@@ -21,8 +21,8 @@ MARGIN = 0.05
 MARGIN_PER_DISTANCE = 0.4
 LEAST_MARGIN = 0.15
 """Where classes are far apart, all of a class's features are close, and one pose must not make a burst."""
-MOST_MARGIN = 0.35
-"""A weak backbone puts a burst's frames far apart, so pixels that are this much alike decide alone."""
+MOST_MARGIN = 0.28
+"""A weak backbone puts a burst's frames far apart, so this much decides alone. Less would join glyphs of one shape."""
 USUAL_LIKENESS = (0.27, 0.8)
 """From that of unrelated photos, to the most that another likeness could still exceed by the margin."""
 NEAR_WITHOUT_PIXELS = 0.25
@@ -43,7 +43,7 @@ class _Judge:
         rows = torch.linspace(0, len(labels) - 1, min(len(labels), ROWS_AT_ONCE)).round().long()
         cosines, rivals = (directions[rows] @ directions.T).masked_fill(labels[rows, None] == labels, -2).max(dim=1)
         alike = _likeness(hashes, torch.stack([rows, rivals], dim=1))
-        usual_likeness = float(alike.nanmedian().nan_to_num(1).clamp(*USUAL_LIKENESS))
+        usual_likeness = float(alike.nanmedian().nan_to_num(0).clamp(*USUAL_LIKENESS))
         return cls(hashes, directions, max(1 - float(cosines.median()), 1e-6), usual_likeness)
 
     def are_near(self, pairs: Tensor) -> Tensor:
