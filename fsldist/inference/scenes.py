@@ -21,7 +21,7 @@ MARGIN = 0.05
 MARGIN_PER_DISTANCE = 0.4
 LEAST_MARGIN = 0.15
 """Where classes are far apart, all of a class's features are close, and one pose must not make a burst."""
-MOST_MARGIN = 0.28
+MOST_MARGIN = 0.35
 """A weak backbone puts a burst's frames far apart, so this much decides alone. Less would join glyphs of one shape."""
 USUAL_LIKENESS = (0.27, 0.8)
 """From that of unrelated photos, to the most that another likeness could still exceed by the margin."""
