@@ -50,12 +50,12 @@ class EpisodeSampler:
 
     def __post_init__(self) -> None:
         split, needed = self.split, self.shots + self.queries
-        if len(split.classes) < self.ways:
+        if len(drawn := split.drawn_classes) < self.ways:
             raise UserError(
                 f"{self.ways}-way episodes need {self.ways} classes, and the {split.name} split of "
-                f"{split.data.name} has {len(split.classes)}. Lower --ways, or give the split more classes."
+                f"{split.data.name} has {len(drawn)}. Lower --ways, or give the split more classes."
             )
-        small = [f"{split.classes[i]!r} has {split.counts[i]}" for i in np.flatnonzero(split.counts < needed)]
+        small = [f"{split.classes[i]!r} has {split.counts[i]}" for i in drawn if split.counts[i] < needed]
         if small:
             raise UserError(
                 f"{self.shots}-shot episodes with {self.queries} queries need {needed} images a class. "
@@ -65,7 +65,7 @@ class EpisodeSampler:
 
     def fingerprint(self, size: int) -> str:
         """Of these episodes, as a network that takes `size` pixels sees them."""
-        drawing = (self.split.name, self.ways, self.shots, self.queries, self.seed)
+        drawing = (self.split.name, self.ways, self.shots, self.queries, self.seed, *sorted(self.split.left_out))
         return fingerprint(PROTOCOL_VERSION, self.split.fingerprint, size, drawing)
 
     @property
@@ -82,7 +82,8 @@ class EpisodeSampler:
         """[episodes, ways * (shots + queries)] image numbers: the support set, then the queries."""
         numbers = np.asarray(episodes)
         counts, stream = self.split.counts, self.split.name
-        classes = distinct(uniform(self.seed, f"{stream} classes", numbers, self.ways), len(counts))
+        drawn = self.split.drawn_classes
+        classes = drawn[distinct(uniform(self.seed, f"{stream} classes", numbers, self.ways), len(drawn))]
         draws = uniform(
             self.seed, f"{stream} images", numbers[:, None] * len(counts) + classes, self.queries + self.shots
         )
