@@ -16,6 +16,8 @@ class Download:
     url: str
     checksum: str
     """`sha256:…` or `md5:…`."""
+    mirrors: list[str] = field(default_factory=list)
+    """Other URLs of the very same file."""
 
 
 @dataclass(frozen=True)

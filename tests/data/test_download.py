@@ -1,14 +1,17 @@
 """Benchmarks by name, from a local server."""
 
+import contextlib
 import functools
 import hashlib
+import random
 import threading
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
 from fsldist.common.errors import UserError
-from fsldist.data import cards
+from fsldist.common.hashing import fingerprint
+from fsldist.data import cards, download
 from fsldist.data.locate import locate
 from tests.data import layouts
 from tests.helpers import command, write_files
@@ -59,3 +62,82 @@ def test_a_benchmark_prepared_with_no_out_is_found_by_name(served):
     command("prepare", served, "--benchmark", "plants")
     served.unlink()
     assert len(locate("plants").split("train")) == 9
+
+
+class Flaky(BaseHTTPRequestHandler):
+    """Serves the archive with the fault that the path names, and records the path and start of each request."""
+
+    def do_GET(self):
+        fault = self.path.split("/")[1]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.asked.append((fault, start))
+        if fault == "gone" or (fault == "busy" and len(self.server.asked) < 3) or fault == "down":
+            return self.send_error(404 if fault == "gone" else 503)
+        content = {"other": LARGE[::-1], "page": b"<html>"}.get(fault, LARGE)
+        start = 0 if fault in ("whole", "page") else start
+        if start >= len(content):
+            return self.send_error(416)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", len(content) - start)
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(content[start : start + PIECE if fault == "cut" else None])
+
+    def log_message(self, *_):
+        pass
+
+
+PIECE = 1 << 16
+LARGE = random.Random(0).randbytes(6 * PIECE)
+
+
+@pytest.fixture
+def fetch(monkeypatch, cold_cache):
+    """Downloads from URLs with these faults, and returns the requests."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
+    checksum = f"md5:{hashlib.md5(LARGE).hexdigest()}"
+    with HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+        def fetch(*faults, part=None):
+            server.asked = []
+            url, *mirrors = (f"http://127.0.0.1:{server.server_port}/{fault}/all.tar" for fault in faults)
+            if part:
+                write_files(cold_cache / "fetched-benchmarks" / fingerprint([checksum]), {"all.tar.part": part})
+            folder = download.download(cards.Card("x", 32, {}, 0, downloads=[cards.Download(url, checksum, mirrors)]))
+            assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"all.tar": LARGE}
+            return server.asked
+
+        yield fetch
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("faults", "part", "requests"),
+    [
+        (["cut"], None, [("cut", n * PIECE) for n in range(6)]),
+        (["busy"], None, [("busy", 0)] * 3),
+        (["gone", "other", "good"], None, [("gone", 0), ("other", 0), ("good", 0)]),
+        (["cut", "page", "good"], None, [("cut", 0), ("page", PIECE), ("good", PIECE)]),
+        (["whole"], LARGE[:9], [("whole", 9)]),
+        (["good"], b"wrong", [("good", 5), ("good", 0)]),
+        (["good"], LARGE, [("good", len(LARGE))]),
+    ],
+    ids=["resumes", "retries", "mirrors", "resumes from a mirror", "no ranges", "a wrong start", "all there"],
+)
+def test_a_download_survives(faults, part, requests, fetch):
+    assert fetch(*faults, part=part) == requests
+    assert fetch(*faults) == []
+
+
+def test_a_failed_download_names_each_url_and_keeps_what_came(fetch):
+    with pytest.raises(UserError, match=r"(?s)down/all\.tar: 503.*gone/all\.tar: 404.*goes on from the 9 bytes"):
+        fetch("down", "gone", part=LARGE[:9])
+    assert fetch("good") == [("good", 9)]
+
+
+def test_a_slow_url_gives_way_and_is_used_again_if_there_is_no_other(fetch, monkeypatch):
+    monkeypatch.setattr(download, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(download, "SLOW_SECONDS", 0)
+    assert fetch("good", "gone") == [("good", 0), ("gone", PIECE), ("good", PIECE)]
