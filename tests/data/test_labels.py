@@ -194,6 +194,14 @@ READABLE = {
         {"train": 3, "val": 3},
         [],
     ),
+    "a list that lies beside the masks": (
+        images("images/a{n}.jpg")
+        | unlabelled("annotations/trimaps/a{n}.png")
+        | {"annotations/list.txt": table("#Image CLASS-ID SPECIES\n#ID: 1:37 Class ids", "a{n} {c} 1")},
+        {},
+        {None: 6},
+        ["annotations/trimaps/a0.png"],
+    ),
     "a column by its number": (FLAT | {"a.csv": table("", "{n}.jpg,7,{c}")}, {"label_column": "3"}, {None: 6}, []),
     "an index column and a title": (
         FLAT | {"a.csv": table("My trees,,\n\n,Photo,Label", "{n},{n}.jpg,{c}")},
@@ -406,6 +414,13 @@ UNDECIDED = {
         "which number is which name",
         {"labels": "folders"},
     ),
+    "numbers from 0 beside folders from 1": (
+        {f"train/{TREES.index(c) + 1}.{c}/{n}.jpg": f"{TREES.index(c) + 1}.{c}" for n, c in ROWS}
+        | unlabelled("val/v{n}.jpg")
+        | {"val.csv": table("file,label", "v{n}.jpg,{i}")},
+        "which number is which name",
+        {"labels": "folders"},
+    ),
     "shards with a field of its own name": (
         {"00000.tar": shard(0, "kind")},
         "'kind', such as 'ash'",
@@ -456,6 +471,7 @@ def test_where_readings_differ_the_error_names_the_option_that_decides(name, tmp
             "no column is known",
         ),
         (FLAT | {"a.csv": "id,is_train,is_test\n0,1,0\n1,0,1"}, {}, "no column is known"),
+        (FLAT | {"captions.txt": table("", "{n}.jpg\ta tree, number {n}")}, {}, "no column is known"),
         (FLAT | images("data/{n}.jpg") | {"a.csv": table("id,class", "{n},{c}")}, {}, "'0' could be any of"),
     ],
 )
@@ -500,7 +516,12 @@ def test_a_row_whose_file_is_missing_does_not_take_a_namesake(tmp_path):
 
 @pytest.mark.parametrize(
     ("header", "cells", "reason"),
-    [("class", "", "no class"), ("class", "NaN", "no class"), ("ash,elm,oak", "1,1,0", "several classes: ash, elm")],
+    [
+        ("class", "", "no class"),
+        ("class", "NaN", "no class"),
+        ("ash,elm,oak", "1,1,0", "several classes: ash, elm"),
+        ("ash,elm,oak", "0e0,#REF!,0", "no class"),
+    ],
 )
 def test_a_row_without_one_class_cannot_be_used(header, cells, reason, tmp_path):
     pattern = "{n}.jpg,{c}" if header == "class" else "{n}.jpg," + ONE_HOT

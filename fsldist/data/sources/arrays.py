@@ -28,7 +28,7 @@ def read(tree: Tree, hints: Hints) -> Iterator[Sample] | None:
     if beside and beside[0].endswith(".npz") and not hints.channels:
         raise UserError(
             f"{beside[0]} may hold its colours as RGB or as BGR: Ren's script writes BGR, and copies differ. "
-            "Pass --channels bgr or --channels rgb, then look at preview.png in the output."
+            "Pass --channels bgr or --channels rgb, then check the colours: `fsldist prepare` writes a preview.png."
         )
     return (sample for name in beside or files for sample in _read_file(tree, name, hints))
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ Marks = tuple[str, ...]
 ONE_HOT = "one-hot"
 CLASS_NAMES = ("finelabel", *COLUMNS["class"])
 MISSING = {"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "null", "NULL"}
-BITS = {"0": False, "1": True, "false": False, "true": True}
+MOST = 0.8
+"""The share of the rows that must fit, for columns to be taken as one-hot."""
 MEASURES = {"width", "height", "size", "x", "y", "xmin", "xmax", "ymin", "ymax", "date", "time"}
 
 
@@ -35,14 +37,16 @@ def cell_text(value: object) -> str:
 
 
 def marks_in(values: Iterable[object]) -> list[Marks]:
-    rows = [tuple(filter(None, map(cell_text, value if isinstance(value, list) else [value]))) for value in values]
-    names = {name for row in rows for name in row}
+    cells = [tuple(value) if isinstance(value, list) else (value,) for value in values]
+    rows = {cell: tuple(filter(None, map(cell_text, cell))) for cell in set(cells)}
+    names = {name for row in rows.values() for name in row}
     spelling = {name: name for name in names}
     if all(re.fullmatch(r"-?\d+(\.0+)?", name) for name in names):  # pandas writes 1.0 in a column with gaps.
         spelling = {name: name.partition(".")[0] for name in names}
         if not {"1"} <= set(spelling.values()) <= {"-1", "0", "1"}:  # Unless it is a sign, -1 stands for no class.
             spelling = {name: number for name, number in spelling.items() if number != "-1"}
-    return [tuple(spelling[name] for name in row if name in spelling) for row in rows]
+    marks = {cell: tuple(spelling[name] for name in row if name in spelling) for cell, row in rows.items()}
+    return [marks[cell] for cell in cells]
 
 
 def same_grouping(first: Iterable[Hashable], second: Iterable[Hashable]) -> bool:
@@ -84,17 +88,31 @@ def class_column(table: str, columns: Columns, chosen: str | None) -> ClassColum
     return ClassColumn(f"column {first!r}", marks)
 
 
+def _bit(cell: str) -> bool | None:
+    """None if it is neither 0 nor 1."""
+    text = cell_text(cell).lower()
+    try:
+        number = float({"": "0", "none": "0", "false": "0", "true": "1"}.get(text, text.replace(",", ".")))
+    except ValueError:
+        return None
+    return bool(number) if number in (0, 1) else None
+
+
 def _one_hot(table: str, columns: Columns, is_chosen: bool) -> ClassColumn | None:
     bits = {}
     for name, values in columns.items():
-        meaning = {text: BITS.get(cell_text(text).lower().removesuffix(".0") or "0") for text in set(map(str, values))}
-        if None not in meaning.values() and any(meaning.values()):
+        counts = Counter(map(str, values))
+        meaning = {text: _bit(text) for text in counts}
+        # A stray cell spoils its own row, and not the whole class.
+        if any(meaning.values()) and sum(n for text, n in counts.items() if meaning[text] is not None) >= MOST * len(
+            values
+        ):
             bits[name] = [meaning[str(value)] for value in values]
     rows = [tuple(name for name, bit in zip(bits, row, strict=True) if bit) for row in zip(*bits.values(), strict=True)]
     if not is_chosen:
         mark_splits = all(SPLIT_WORDS.keys() & words(name) for name in bits)
         is_one_flag = len(bits) == 1 and not _are_all_bits(columns)
-        if mark_splits or is_one_flag or sum(len(row) == 1 for row in rows) < 0.8 * len(rows):
+        if mark_splits or is_one_flag or sum(len(row) == 1 for row in rows) < MOST * len(rows):
             return None
     marks = [tuple(clean(name) for name in row if name.lower() not in NO_CLASS) for row in rows]
     rivals = possible_classes({name: values for name, values in columns.items() if name not in bits})
@@ -108,8 +126,8 @@ def _one_hot(table: str, columns: Columns, is_chosen: bool) -> ClassColumn | Non
 
 def _are_all_bits(columns: Columns) -> bool:
     """As in a split that holds a single class: one column is all 1, and the others are all 0."""
-    constants = [{cell_text(value).removesuffix(".0") for value in values} for values in columns.values()]
-    return len(columns) > 1 and all(constant in ({"0"}, {"1"}) for constant in constants)
+    constants = [set(map(_bit, map(str, values))) for values in columns.values()]
+    return len(columns) > 1 and all(constant in ({False}, {True}) for constant in constants)
 
 
 def _split_column(columns: Columns) -> str | None:
@@ -125,7 +143,10 @@ def splits_in(table: str, columns: Columns, rows: int) -> list[str | None]:
     if not (column := _split_column(columns)):
         for name, values in columns.items():
             if loose(name) in ("split", "partition") and (example := next(filter(None, map(cell_text, values)), "")):
-                raise UserError(f"The column {name!r} of {table} holds {example!r}, not train, val or test.")
+                raise UserError(
+                    f"The column {name!r} of {table} holds {example!r}, not train, val or test. "
+                    "Correct it, or rename it."
+                )
         return [None] * rows
     meaning = {text: SPLIT_WORDS.get(loose(text), text) or None for text in set(map(cell_text, columns[column]))}
     return [meaning[cell_text(value)] for value in columns[column]]

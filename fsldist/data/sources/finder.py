@@ -58,7 +58,8 @@ class Finder:
         missing there then does not take a namesake from elsewhere.
         """
         home = folder_of(table)
-        rows = list(zip(files, splits, classes, strict=True))
+        class_folders = [name if name in self.folder_names else "" for name in map(_plain, classes)]
+        rows = list(zip(files, splits, class_folders, strict=True))
         named = sum(map(self.knows, files))
         scopes: list[Callable[[str, str | None], bool]] = [
             lambda image, split: image.startswith(f"{home}/"),
@@ -66,7 +67,8 @@ class Finder:
             lambda image, split: True,
         ]
         for is_within in scopes if home else scopes[1:]:
-            found = [self._find(home, *row, is_within) for row in rows]
+            meanings = {row: self._find(home, *row, is_within) for row in set(rows)}
+            found = [meanings[row] for row in rows]
             if sum(map(bool, found)) > 0.5 * named and self._fills_every_split(found, splits):
                 break
         return found
@@ -77,7 +79,7 @@ class Finder:
         return {split for split, images in zip(splits, found, strict=True) if images} == set(splits)
 
     def _find(
-        self, home: str, file: str, split: str | None, label: str, is_within: Callable[[str, str | None], bool]
+        self, home: str, file: str, split: str | None, class_folder: str, is_within: Callable[[str, str | None], bool]
     ) -> list[str]:
         path = _plain(file)
         if exact := self.by_path.get(posixpath.normpath(posixpath.join(_plain(home), path))):
@@ -85,7 +87,7 @@ class Finder:
         if not (name := self._known_name(path)):
             return []
         folders = path.split("/")[:-1]
-        parent = folders[-1] if folders else _plain(label)
+        parent = folders[-1] if folders else class_folder
         for ending in (f"{parent}/{name}", name):
             if found := [image for image in self.by_ending.get(ending, []) if is_within(image, split)]:
                 break

@@ -9,7 +9,7 @@ from fsldist.data.manifest import SPLITS
 from fsldist.data.names import Matcher
 from fsldist.data.sources.columns import no_class_column, possible_classes, same_grouping
 from fsldist.data.sources.folders import Folders
-from fsldist.data.sources.label_tables import TableReader
+from fsldist.data.sources.label_tables import PLACEHOLDERS, UNRELATED, TableReader
 from fsldist.data.sources.listings import Listing, Row
 from fsldist.data.sources.sample import Hints, Label, Sample, why_no_class
 from fsldist.data.sources.tree import Tree, folder_of
@@ -47,6 +47,8 @@ class _Labelling:
         self.unusable: dict[str, str] = {}
         """The images that should have a class and have none, with the reason."""
         self.missing: dict[str, Label] = {}
+        self.unmatched: set[str] = set()
+        """The tables' classes that no folder has."""
         self.listings = [] if hints.labels == "folders" else self._listings()
         self.undecided = [each for each in self.listings if not each.column]
         self._add_tables([each for each in self.listings if each.column])
@@ -74,14 +76,14 @@ class _Labelling:
         outside_test = {name for each in listings for row in each.rows if row.split != "test" for name in row.marks}
         for each in listings:
             rows = each.labelled_rows(outside_test | self.folders.classes)
-            if not rows or (each.is_submission and self.hints.labels in (None, "tables")):
-                self.tree.pass_over(each.table.paths, "placeholders, not classes")
+            if not rows:
+                self.tree.pass_over(each.table.paths, PLACEHOLDERS)
             elif each.is_list_of_classes and (len(listings) > 1 or len(self.folders.classes) > 1):
-                self.tree.pass_over(each.table.paths, "no table of these images")
+                self.tree.pass_over(each.table.paths, UNRELATED)
             elif not (each.table.has_header or self._is_told) and all(map(self._folder_class, each.images)):
                 self.tree.pass_over(each.table.paths, "no header, and the folders give the classes")
             else:
-                each.require_one_image_a_row()
+                each.require_one_image_a_row(self._other_remedy())
                 self._add_rows(each, rows)
 
     def _add_rows(self, listing: Listing, rows: list[Row]) -> None:
@@ -188,6 +190,7 @@ class _Labelling:
                     f"The tables give {few(sorted(names))}; the folders give {few(sorted(self.folders.classes))}."
                     f"\n{EITHER}"
                 )
+        self.unmatched = names.keys() - folder_for.keys()
         # A table's name for a class is kept, unless it is a mere number.
         common = {
             folder: folder if name.isdigit() and not folder.isdigit() else name for name, folder in folder_for.items()
@@ -217,8 +220,7 @@ class _Labelling:
             return {}
         if self.folders.is_ambiguous:
             raise self.folders.ambiguity()
-        if self.listed and not common_names:
-            self._refuse_numbers_beside_names()
+        self._refuse_numbers_beside_names()
         self.tree.labels_from.insert(0, "folders")
         # One split alone says nothing of how the classes are to be split.
         is_split = bool(self.listed) or len({place.split for place in places.values()}) > 1
@@ -230,8 +232,8 @@ class _Labelling:
         return {image: labels[place] for image, place in places.items()}
 
     def _refuse_numbers_beside_names(self) -> None:
-        names = sorted({each.label.name for each in self.listed.values()})
-        if all(map(str.isdigit, names)) != all(map(str.isdigit, self.folders.classes)):
+        names = sorted(self.unmatched)
+        if names and all(map(str.isdigit, names)) != all(map(str.isdigit, self.folders.classes)):
             raise UserError(
                 f"The classes are {few(names)} in {next(iter(self.listed.values())).by.title}, and "
                 f"{few(sorted(self.folders.classes))} in the folders. Nothing says which number is which name. {EITHER}"

@@ -20,11 +20,14 @@ from fsldist.data.names import loose
 from fsldist.data.sources.columns import cell_text
 from fsldist.data.sources.finder import Finder
 from fsldist.data.sources.folders import Folders
-from fsldist.data.sources.tree import Tree
+from fsldist.data.sources.tree import Tree, folder_of
+from fsldist.data.sources.vocabulary import BESIDE_IMAGES, words
 from fsldist.data.tables import COLUMNS, HEADER_WITHIN, SEPARATORS, as_text, csv_rows
 
 TABLE_NAME = r"[^/]*\.(csv|tsv|txt|json|jsonl|ndjson|parquet)"
 SIDECARS = "the JSON beside each image"
+PLACEHOLDERS = "placeholders, not classes"
+UNRELATED = "not a table of these images and their classes"
 SAMPLED_ROWS = 2000
 """Of a large file, this many rows spread over it say whether it is about the images."""
 
@@ -58,13 +61,23 @@ class TableReader:
 
     @functools.cached_property
     def finder(self) -> Finder:
-        return Finder(self.tree.images, self.folders)
+        # A mask has the name of its image, and may lie nearer to the table.
+        masks = {
+            folder
+            for folder, place in self.folders.places.items()
+            if place.is_aside and BESIDE_IMAGES.intersection(words(folder))
+        }
+        return Finder([image for image in self.tree.images if folder_of(image) not in masks], self.folders)
 
     def tables(self, labels: str | None) -> Iterator[LabelTable]:
         """Those that name images. Any other is passed over."""
         names = [name for name in self.tree.find(TABLE_NAME) if is_chosen(name, labels)]
         if labels and labels != "tables" and not names and Path(labels).expanduser().is_file():
             names = [self.tree.include(Path(labels).expanduser())]
+        if labels in (None, "tables"):
+            submissions = {name for name in names if "submission" in name.rpartition("/")[2].lower()}
+            self.tree.pass_over(sorted(submissions), PLACEHOLDERS)
+            names = [name for name in names if name not in submissions]
         if not names:
             return
         sidecars = {name: self.finder.namesake(name) for name in names if name.lower().endswith(".json")}
@@ -84,7 +97,7 @@ class TableReader:
             if table:
                 yield table
             else:
-                self.tree.pass_over([name], "no table of these images")
+                self.tree.pass_over([name], UNRELATED)
 
     def _read(self, name: str) -> LabelTable | None:
         kind = name.rpartition(".")[2].lower()
@@ -150,6 +163,7 @@ class TableReader:
         place = self._header_row([cells for _, cells in rows[:HEADER_WITHIN]])
         header = [] if place is None else rows[place][1]
         body = [(line, cells) for line, cells in rows[0 if place is None else place + 1 :] if cells != header]
+        body = [(line, cells) for line, cells in body if cells[0][:1] != "#" or any(map(self.finder.knows, cells))]
         width = len(header) or max((len(cells) for _, cells in body), default=0)
         columns: dict[str, list[Any]] = {}
         for number in range(width):

@@ -58,10 +58,6 @@ class Listing:
         return [row.images[0] for row in self.rows if row.images]
 
     @property
-    def is_submission(self) -> bool:
-        return "submission" in self.table.name.rpartition("/")[2].lower()
-
-    @property
     def is_list_of_classes(self) -> bool:
         """Whether it numbers its classes, which looks like a table of images called 1.jpg, 2.jpg and so on."""
         count = len(self.rows)
@@ -87,12 +83,12 @@ class Listing:
                 withheld.add("test")
         return [row for row in self.rows if row.split not in withheld]
 
-    def require_one_image_a_row(self) -> None:
+    def require_one_image_a_row(self, other_remedy: str) -> None:
         for row in self.rows:
             if len(row.images) > 1:
                 raise UserError(
                     f"{self.table.where(row.number)}: {row.file!r} could be any of:"
-                    f"{listing(map(repr, sorted(row.images)), 3)}\nGive each row its folder too."
+                    f"{listing(map(repr, sorted(row.images)), 3)}\nGive each row its folder too.{other_remedy}"
                 )
 
 
@@ -100,7 +96,9 @@ def _column_by_values(table: LabelTable, folders: Folders) -> ClassColumn | None
     """One that holds the names of the class folders; or, with no header, the only one beside the files."""
     if not table.has_header and len(table.columns) == 1:
         ((name, values),) = table.columns.items()
-        return ClassColumn(f"column {name}", marks_in(values))
+        # Captions and addresses differ for each image. So may the classes of a small split.
+        is_class = len(set(values)) < len(values) or split_named_in(table.name)
+        return ClassColumn(f"column {name!r}", marks_in(values)) if is_class else None
     has_loose_images = any(not place.class_name and not place.is_aside for place in folders.places.values())
     if len(folders.classes) < 2 or not has_loose_images:
         return None
