@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
     changes = {name: getattr(options, name) for name in ("c", "k", "crops", "support_copies")}
     flags = {name: True for name in ("inductive", "centre") if getattr(options, name)}
     head = trained.recipe.head_choice.changed(options.head, **changes, **flags)
-    samplers = options.samplers(trained)
+    samplers = options.samplers(trained, options.left_out([trained]))
 
     from fsldist.cli.results import print_results
     from fsldist.runtime.evaluate_run import evaluate_runs

@@ -37,6 +37,8 @@ class Options:
     """Cut each image to its bounding box (CUB, Dogs and Cars)."""
     skip_unreadable: bool = False
     """List the images that cannot be used and go on without them."""
+    leave_out: tuple[str, ...] = ()
+    """Classes of the source that are not wanted."""
     resplit: bool = False
     """Merge the source's own train, val and test, whatever they are."""
     nested: Literal["top", "leaf", "merged"] | None = None
@@ -58,6 +60,8 @@ def main(arguments: Sequence[str]) -> None:
     benchmark = options.benchmark or (options.source if is_download else None)
     if benchmark and options.splits:
         raise UserError("A benchmark has its own split. Give --benchmark or --splits, not both.")
+    if options.leave_out and (benchmark or options.splits):
+        raise UserError("--benchmark and --splits list the classes themselves, so --leave-out does not go with them.")
     if not (benchmark or options.out):
         raise UserError("Say where the prepared data goes, with --out.")
     card = load_card(benchmark) if benchmark else None
@@ -68,12 +72,13 @@ def main(arguments: Sequence[str]) -> None:
     from fsldist.data.class_splits import BenchmarkSplitter, ListedSplitter, Splitter
     from fsldist.data.locate import named_folder
     from fsldist.data.manifest import Description, open_dataset
+    from fsldist.data.names import clean
     from fsldist.data.preparation import prepare
     from fsldist.data.sources.sample import Hints
     from fsldist.data.writer import check_output
     from fsldist.runtime.cluster import Cluster
 
-    splitter = Splitter(options.seed, options.resplit)
+    splitter = Splitter(options.seed, options.resplit, frozenset(map(clean, options.leave_out)))
     if options.splits:
         splitter = ListedSplitter.from_csv(options.splits, options.resplit)
     if card:

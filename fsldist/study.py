@@ -14,9 +14,10 @@ from fsldist.cli.training import Execution, default_recipe
 from fsldist.common.bounds import Count, Counts, EpisodeCount
 from fsldist.common.errors import UserError, require
 from fsldist.common.messages import show
-from fsldist.common.storage import home, output_location
+from fsldist.common.storage import home, output_file, output_location
 from fsldist.common.tables import Format
 from fsldist.comparison.study import load_study
+from fsldist.figures.outputs import STUDY_MARK, check_figure
 from fsldist.training.recipes import load_recipe
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Options(Execution):
     """The same as --format json."""
     figure: Path | None = None
     """Also draw the table, in this PNG, PDF or SVG file."""
+    replace: bool = False
+    """Let --figure replace a file that no study drew."""
 
 
 def _grids(options: Options) -> list["Grid"]:
@@ -95,6 +98,8 @@ def main(arguments: Sequence[str]) -> None:
         require("matplotlib", "figures", "--figure")
         if options.figure.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise UserError(f"--figure must end in .png, .pdf or .svg, unlike {options.figure}.")
+        if not options.replace:
+            check_figure(output_file(options.figure))
     grids = _grids(options)
 
     from fsldist.comparison.layout import render
@@ -107,7 +112,10 @@ def main(arguments: Sequence[str]) -> None:
     if options.figure:
         from fsldist.figures.accuracy import study_chart
 
-        output_location(options.figure).write(study_chart(rows, title).encoded(options.figure.suffix[1:].lower()))
+        if not options.replace:
+            check_figure(output_file(options.figure))  # Again, as training takes hours.
+        figure = study_chart(rows, title).encoded(options.figure.suffix[1:].lower(), creator=STUDY_MARK)
+        output_location(options.figure).write(figure)
 
 
 if __name__ == "__main__":

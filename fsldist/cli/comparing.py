@@ -30,13 +30,15 @@ class ComparisonOptions(EpisodeOptions):
         return by_experiment([self.open(source) for source in self.runs])
 
     def contenders(self, experiments: dict[str, list[Trained]]) -> list[Contender]:
+        left_out = self.left_out([seeds[0] for seeds in experiments.values()])
+        samplers = {name: self.samplers(seeds[0], left_out) for name, seeds in experiments.items()}
         found = []
         for (name, seeds), network, text in itertools.product(experiments.items(), self.networks, self.heads or [None]):
             parts = [name] * (len(experiments) > 1) + [network] * (self.networks != ("both",)) + [text] * bool(text)
             line = ", ".join(map(str, parts)) or name
             seeds[0].networks(network)
             head = seeds[0].recipe.head_choice.changed(text)
-            found += [Contender(line, seeds, network, head, sampler) for sampler in self.samplers(seeds[0])]
+            found += [Contender(line, seeds, network, head, sampler) for sampler in samplers[name]]
         return found
 
     def rows(self, contenders: Sequence[Contender]) -> list["Row"]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fsldist.data.sampling import EpisodeSampler
     from fsldist.runs.results import Result
 
+MOST_FOLDERS = 3
 Scorer = Callable[[Sequence[Scoring]], list[list["Result"]]]
 
 
@@ -43,8 +44,19 @@ def by_experiment(models: Sequence[Trained]) -> dict[str, list[Trained]]:
         while any(model.recipe.seed == other.recipe.seed for other in groups.get(identity, [])):
             identity += " again"
         groups.setdefault(identity, []).append(model)
-    titles = [seeds[0].title() for seeds in groups.values()]
-    return {seeds[0].title(in_full=titles.count(seeds[0].title()) > 1): seeds for seeds in groups.values()}
+    titles = _distinct_titles([seeds[0] for seeds in groups.values()])
+    return dict(zip(titles, groups.values(), strict=True))
+
+
+def _distinct_titles(models: Sequence[Trained]) -> list[str]:
+    """Each with as few folders as tell it from the others: alice/run and bob/run."""
+    titles = []
+    for number, model in enumerate(models, start=1):
+        others = [other for other in models if other is not model]
+        tried = ((model.title(depth), depth) for depth in range(1, MOST_FOLDERS + 1))
+        distinct = (title for title, depth in tried if all(other.title(depth) != title for other in others))
+        titles.append(next(distinct, f"{model.title()} ({number})"))
+    return titles
 
 
 def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) -> list["Row"]:

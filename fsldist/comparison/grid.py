@@ -10,8 +10,8 @@ from fsldist.comparison.contest import Contender
 from fsldist.comparison.study import Line, Study
 from fsldist.data.cards import benchmark_names, load_card
 from fsldist.data.manifest import Dataset
-from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.data.seen import TrainingClasses, copies_within, how_to_leave_out, images_of
 from fsldist.runs.run import Run
 from fsldist.training.config import Recipe
 from fsldist.training.experiment import EPISODE_SEED, Experiment
@@ -45,9 +45,15 @@ class Grid:
     def check(self) -> None:
         """Finds now what would otherwise fail when all is trained."""
         scored, trained_on = self.scored_data.split(self.study.split), self.data.split("train")
-        is_other = self.scored_data.fingerprint != self.data.fingerprint
-        if is_other and (seen := seen_classes(scored.marked_classes, trained_on.marked_classes)):
-            raise UserError(f"{len(seen)} of the classes to be scored are training classes, {seen[0]!r} among them.")
+        if self.scored_data.fingerprint == self.data.fingerprint:
+            seen = copies_within(self.data, scored)
+        else:
+            seen = TrainingClasses(trained_on.marked_classes, images_of(trained_on, with_looks=True)).seen_in(scored)
+        if seen:
+            raise UserError(
+                f"{len(seen)} of the classes to be scored are training classes, {seen[0]!r} among them. "
+                f"{how_to_leave_out(self.scored_data, seen)}"
+            )
         for run, experiment in self.runs.items():
             experiment.record_in(run)
             experiment.check()

@@ -58,7 +58,7 @@ class Audit:
                 " = ".join(f"{copy['source']!r} ({copy['split']})" for copy in group[:3]) for group in self.identical
             ],
             "images skipped": [f"{source!r}: {reason}" for source, reason in self.skipped.items()],
-            "classes left out, as the split does not list them": list(map(repr, self.left_out)),
+            "classes left out, by --leave-out or as the split does not list them": list(map(repr, self.left_out)),
         }
         lines += [f"{len(items):,} {title}:{listing(items, 5)}" for title, items in findings.items() if items]
         return "\n".join(lines + self.notes)

@@ -25,6 +25,8 @@ class Splitter:
     seed: int = 0
     resplit: bool = False
     """Whether to merge the source's splits, whatever they are."""
+    leave_out: frozenset[str] = frozenset()
+    """Classes of the source that are not wanted."""
     notes: list[str] = field(default_factory=list)
 
     def wants(self, label: Label) -> bool:

@@ -57,15 +57,6 @@ class Matcher:
         return next(iter(found)) if len(found) == 1 else None
 
 
-def seen_classes(classes: Mapping[str, str], trained: Mapping[str, str]) -> list[str]:
-    """The classes that a model was trained on, by name or by image. Both map a name to one image's hash.
-
-    A bare number says nothing across data sets, so such classes are known by their images alone.
-    """
-    match, images = Matcher(name for name in trained if not name.isdigit()), set(trained.values())
-    return [name for name, image in classes.items() if image in images or (not name.isdigit() and match(name))]
-
-
 def split_named_in(path: str) -> str | None:
     """The split that a file's name mentions or, failing that, its folder's."""
     for part in reversed(path.lower().split("/")[-2:]):

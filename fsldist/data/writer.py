@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fsldist.common.errors import UserError, listing
+from fsldist.common.errors import UserError, listing, unknown
 from fsldist.common.messages import progress
 from fsldist.common.parallel import Mapper, map_on_cores
 from fsldist.common.storage import Location, cache_folder
 from fsldist.data.audit import AUDIT, PREVIEW, Audit, audit_images, contact_sheet
 from fsldist.data.class_splits import Splitter
+from fsldist.data.looks import SAMPLES, look_of
 from fsldist.data.manifest import MANIFEST, SCHEMA, SPLITS, UNFINISHED, Description, Shard, write_manifest
 from fsldist.data.shards import write_shard
 from fsldist.data.sources.account import Account
@@ -57,7 +58,7 @@ def write_dataset(
 
     def wanted() -> Iterator[Sample]:
         for sample in samples:
-            if sample.label and not splitter.wants(sample.label):
+            if sample.label and (sample.label.name in splitter.leave_out or not splitter.wants(sample.label)):
                 left_out[sample.label.name] += 1
             else:
                 yield sample
@@ -71,6 +72,8 @@ def write_dataset(
             raise UserError(
                 f"{len(spool.unreadable):,} images cannot be used:{lines}\nFix them, or pass --skip-unreadable."
             )
+        if absent := [name for name in splitter.leave_out if name not in left_out]:
+            raise unknown("class", absent[0], {label.name for label in spool.images})
         classes = _classes(spool, splitter)
 
         (out / UNFINISHED).write(b"")
@@ -80,7 +83,7 @@ def write_dataset(
         audit = audit_images(classes, spool.unreadable, left_out, account() if account else None, splitter.notes)
         (out / AUDIT).write(audit.to_json())
         (out / PREVIEW).write(contact_sheet(classes, spool))
-        write_manifest(out, description, table, shards)
+        write_manifest(out, description, table, shards, _training_looks(classes, spool))
         (out / UNFINISHED).remove()
     return audit
 
@@ -93,6 +96,11 @@ def _classes(spool: Spool, splitter: Splitter) -> Classes:
     for label, images in spool.images.items():
         classes[places[label]] += images
     return {place: sorted(classes[place]) for place in sorted(classes, key=lambda p: (SPLITS.index(p[0]), p[1]))}
+
+
+def _training_looks(classes: Classes, spool: Spool) -> list[str]:
+    sampled = (images[:SAMPLES] for (split, _), images in classes.items() if split == "train")
+    return ["".join(look_of(spool.content(image)).hex() for image in images) for images in sampled]
 
 
 def _shard_members(classes: Classes) -> Iterator[tuple[str, list[Member]]]:

@@ -8,7 +8,6 @@ from PIL import Image
 
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
-from fsldist.common.storage import Location
 from fsldist.figures import accuracy, confusion, curves, filtering, gradcam, reconstruction
 from fsldist.figures.exhibit import Exhibit
 from fsldist.figures.picture import Picture
@@ -39,14 +38,17 @@ def draw(exhibit: Exhibit, names: Iterable[str]) -> dict[str, Picture]:
     return pictures
 
 
-def publish(exhibit: Exhibit, pictures: dict[str, Picture], folder: Location) -> None:
-    images = {name: picture.encoded("png") for name, picture in pictures.items()}
+def as_files(pictures: dict[str, Picture]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
     for name, picture in pictures.items():
-        (folder / f"{name}.png").write(images[name])
-        (folder / f"{name}.pdf").write(picture.encoded("pdf"))
+        files |= {f"{name}.{kind}": picture.encoded(kind) for kind in ("png", "pdf")}
         if picture.table:
-            (folder / f"{name}.csv").write(picture.table.csv().encode())
-            (folder / f"{name}.tex").write(picture.table.latex().encode())
+            files |= {f"{name}.csv": picture.table.csv().encode(), f"{name}.tex": picture.table.latex().encode()}
+    return files
+
+
+def add_to_tensorboard(exhibit: Exhibit, files: dict[str, bytes]) -> None:
+    images = {name.removesuffix(".png"): content for name, content in files.items() if name.endswith(".png")}
     if not (run := exhibit.trained.run) or not images:
         return
     try:

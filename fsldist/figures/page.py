@@ -9,7 +9,7 @@ import jinja2
 
 from fsldist.common.tables import Table
 from fsldist.figures.picture import Picture
-from fsldist.training.trained import Trained
+from fsldist.training.trained import Trained, without_folders
 
 
 def settings(experiments: dict[str, list[Trained]]) -> Table:
@@ -18,11 +18,12 @@ def settings(experiments: dict[str, list[Trained]]) -> Table:
     for seeds in experiments.values():
         recipe, record = seeds[0].recipe, seeds[0].record
         if not record:
-            columns.append({"backbone": seeds[0].source})
+            columns.append({"backbone": seeds[0].title()})
             continue
         used = {
             key: value for key, value in asdict(recipe).items() if key == "steps" or key not in recipe.without_effect()
         }
+        used["backbone"] = without_folders(recipe.backbone)
         facts = {"command": record.command, "trained on": record.data_name, "data fingerprint": record.data_fingerprint}
         seed = ", ".join(str(run.recipe.seed) for run in seeds)
         columns.append(facts | {"pixels": record.size} | used | {"seed": seed} | record.versions)

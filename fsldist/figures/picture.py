@@ -43,9 +43,9 @@ class Picture:
     """The figure's numbers."""
 
     @styled()
-    def encoded(self, file_format: str) -> bytes:
+    def encoded(self, file_format: str, creator: str | None = None) -> bytes:
         buffer = io.BytesIO()
-        self.figure.savefig(buffer, format=file_format)
+        self.figure.savefig(buffer, format=file_format, metadata={"Creator": creator} if creator else None)
         return buffer.getvalue()
 
 

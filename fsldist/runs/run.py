@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class Record:
     """The run and network that this one started from, and a hash of those weights."""
     own_code: str | None = None
     """A hash of the user's head and backbone files that it trains."""
+    training_images: list[dict[str, str]] = field(default_factory=list)
+    """Of each training class, the `hashes` and `looks` of a few images. Older runs have none."""
 
 
 @dataclass(frozen=True)

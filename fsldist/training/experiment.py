@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
 from fsldist.data.manifest import Dataset, Split
-from fsldist.data.names import seen_classes
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.data.seen import TrainingClasses, copies_within, how_to_leave_out, images_of
 from fsldist.data.transforms import Transform, evaluation_transform, training_transform
 from fsldist.models.architecture import SHIPPED_BACKBONES, TIMM, Architecture, own_backbone
 from fsldist.runs.run import Record, Run, differences
@@ -71,14 +71,25 @@ class Experiment:
             if not (positions := network.shape(size)[0]):
                 raise UserError(f"Images of {size} pixels are too small for this backbone. Lower --pooled-blocks.")
             recipe.head_choice.check(recipe.validation_shots, positions)
-        for sampler in filter(None, [self.val_sampler(), *self.test_samplers()]):
-            if self.initial and (seen := seen_classes(sampler.split.marked_classes, self.initial.training_classes)):
-                raise UserError(
-                    f"The run of --init was trained on {len(seen)} of this data's {sampler.split.name} classes, "
-                    f"so they would not be new to it:{listing(map(repr, seen))}"
-                )
+        samplers = filter(None, [self.val_sampler(), *self.test_samplers()])
+        self._refuse_seen_classes(list(dict.fromkeys(sampler.split for sampler in samplers)))
         if isinstance(recipe, MetatrainRecipe) and not recipe.head_choice.is_trainable:
             raise UserError(f"No backbone can be trained through the {recipe.head} head. It is for `evaluate`.")
+
+    def _refuse_seen_classes(self, scored: list[Split]) -> None:
+        splits = " and ".join(split.name for split in scored)
+        if copies := [name for split in scored for name in copies_within(self.data, split)]:
+            raise UserError(
+                f"{len(copies)} of this data's {splits} classes hold the images of training classes:"
+                f"{listing(map(repr, copies))}\n{how_to_leave_out(self.data, copies)}"
+            )
+        if self.initial and (
+            seen := [name for split in scored for name in self.initial.training_classes.seen_in(split)]
+        ):
+            raise UserError(
+                f"The run of --init was trained on {len(seen)} of this data's {splits} classes, "
+                f"so they would not be new to it:{listing(map(repr, seen))}\n{how_to_leave_out(self.data, seen)}"
+            )
 
     def val_sampler(self) -> EpisodeSampler | None:
         if not self.recipe.validations:
@@ -110,7 +121,8 @@ class Experiment:
     def decodings(self) -> list[tuple[Split, Transform]]:
         """What a node must have decoded before it trains or validates."""
         training, size = self.data.split("train"), self.data.description.size
-        val = [(self.data.split("val"), evaluation_transform(size))] if self.recipe.validations else []
+        preprocessing = self.initial.architecture.preprocessing if self.initial else None
+        val = [(self.data.split("val"), evaluation_transform(size, preprocessing))] if self.recipe.validations else []
         return [(training, training_transform(training, size)), *val]
 
     def start(self, run: Run, workers: int) -> Record:
@@ -144,6 +156,9 @@ class Experiment:
         training, description = self.data.split("train"), self.data.description
         names = ("fsldist", "torch", "ray", "numpy", "pillow", "timm")
         installed = {name: package.version for name in names for package in metadata.distributions(name=name)}
+        earlier = self.initial.training_classes if self.initial else TrainingClasses({})
+        # Looks that the manifest lacks would cost a pass over all the shards.
+        images = [*earlier.images, *images_of(training, with_looks=bool(training.looks))]
         return Record(
             command=self.recipe.command,
             requested=asdict(self.recipe),
@@ -153,7 +168,8 @@ class Experiment:
             data=str(self.data.root),
             data_name=description.title,
             data_fingerprint=self.data.fingerprint,
-            training_classes=(self.initial.training_classes if self.initial else {}) | training.marked_classes,
+            training_classes={**earlier.marks, **training.marked_classes},
+            training_images=list({each.hashes[0]: each.as_text() for each in images}.values()),
             init=self.initial.origin if self.initial else None,
             own_code=self.own_code,
             versions={"python": platform.python_version()} | installed,

@@ -3,11 +3,11 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fsldist.common.errors import UserError, listing, unknown
+from fsldist.common.messages import say
 from fsldist.common.storage import Location
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.models.architecture import TIMM
@@ -18,8 +18,19 @@ from fsldist.training.recipes import stored_recipe
 if TYPE_CHECKING:
     from fsldist.data.manifest import Dataset, Split
     from fsldist.data.sampling import EpisodeSampler
+    from fsldist.data.seen import TrainingClasses
     from fsldist.evaluation.model import Model
     from fsldist.evaluation.trial import Trial
+
+
+def _last_folders(path: str, depth: int) -> str:
+    return "/".join(path.strip("/").split("/")[-depth:])
+
+
+def without_folders(backbone: str, depth: int = 1) -> str:
+    """A timm model may be given by its path."""
+    kind, mark, path = backbone.partition("local-dir:")
+    return kind + mark + _last_folders(path, depth)
 
 
 @dataclass(frozen=True)
@@ -45,11 +56,12 @@ class Trained:
     def record(self) -> Record | None:
         return self.run.record() if self.run else None
 
-    def title(self, in_full: bool = False) -> str:
+    def title(self, depth: int = 1) -> str:
+        """The last `depth` folders of its path. Tables are passed on, so where it lies is no part of them."""
         if not self.run:
-            return self.source
-        place = re.sub(r"(?<=://)[^/]*@|\?.*", "", str(self.run.root))  # A URI may hold a key.
-        return place if in_full else PurePosixPath(place).name
+            return without_folders(self.source, depth)
+        place = re.sub(r"^.*://([^/]*@)?|\?.*", "", str(self.run.root))  # A URI may hold a key.
+        return _last_folders(place, depth)
 
     @functools.cached_property
     def recipe(self) -> Recipe:
@@ -86,17 +98,65 @@ class Trained:
         return self.record.size if self.record else self.size or self.dataset.description.size
 
     def split(self, name: str, allow_seen_classes: bool = False) -> "Split":
-        from fsldist.data.names import seen_classes
-
         split = self.dataset.split(name)
-        if not self.record or allow_seen_classes or (self._is_on_own_data and name != "train"):
-            return split
-        if seen := seen_classes(split.marked_classes, self.record.training_classes):
+        if not allow_seen_classes and (seen := self.seen_classes(name)):
             raise UserError(
                 f"The run was trained on {len(seen)} of the {len(split.classes)} classes of this split:"
-                f"{listing(map(repr, seen))}\n`fsldist evaluate --allow-seen-classes` scores them anyway."
+                f"{listing(map(repr, seen))}\nThey have the names or the images of its training classes. "
+                "With evaluate, compare and report, --skip-seen-classes leaves them out, and --allow-seen-classes "
+                "scores them anyway."
             )
         return split
+
+    def seen_classes(self, split_name: str) -> list[str]:
+        from fsldist.data.seen import copies_within
+
+        split = self.dataset.split(split_name)
+        if not self.record:
+            return []
+        if self._is_on_own_data and split_name == "train":
+            return split.classes
+        if self._is_on_own_data:
+            by_init = self._recorded_classes().without(self.dataset.split("train")).seen_in(split)
+            return sorted({*copies_within(self.dataset, split), *by_init})
+        trained_on = self.training_classes(self.dataset)
+        if trained_on.is_unsure_of(split):
+            say(
+                f"The training data of {self.title()} is no longer at hand, and its classes are mere numbers. Whether "
+                "these are the same classes is known only if both were prepared at one --size."
+            )
+        return trained_on.seen_in(split)
+
+    def training_classes(self, other: "Dataset | None" = None) -> "TrainingClasses":
+        """All that is known of them, from the record and from the training data if that is still there."""
+        from fsldist.data.seen import images_of
+
+        recorded = self._recorded_classes()
+        try:
+            training = self._training_data().split("train")
+            return replace(recorded, images=[*recorded.without(training).images, *images_of(training, with_looks=True)])
+        except (UserError, OSError):
+            # With no looks to go by, data of the same name is taken to number its classes alike.
+            is_namesake = bool(other and self.record and other.description.title == self.record.data_name)
+            return replace(recorded, counters_count=is_namesake and not recorded.has_looks)
+
+    def _recorded_classes(self) -> "TrainingClasses":
+        from fsldist.data.seen import ClassImages, TrainingClasses
+
+        assert self.record
+        marks = self.record.training_classes
+        samples = self.record.training_images or [{"hashes": mark[:16]} for mark in marks.values()]
+        return TrainingClasses(marks, [ClassImages.from_text(**sample) for sample in samples])
+
+    def _training_data(self) -> "Dataset":
+        """Only from a local disk: a run from elsewhere must not make us open a URI of its choice."""
+        from fsldist.data.manifest import open_dataset
+
+        assert self.record
+        root = Location.of(self.home or self.record.data)
+        if not root.is_local or (data := open_dataset(root)).fingerprint != self.record.data_fingerprint:
+            raise UserError(f"{root} is not the training data.")
+        return data
 
     @property
     def _is_on_own_data(self) -> bool:

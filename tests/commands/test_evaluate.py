@@ -49,7 +49,7 @@ def test_another_data_set_of_another_size_can_be_scored(run, tmp_path):
     assert (row["data"], row["episodes"]) == ("photos", 20)
 
 
-def test_classes_that_the_run_was_trained_on_are_refused_by_name_or_by_image(run, glyphs, tmp_path):
+def test_classes_that_the_run_was_trained_on_are_refused_under_any_name(run, glyphs, tmp_path):
     with pytest.raises(UserError, match="trained on 6 of the 6 classes"):
         evaluate(run, "--split", "train")
     assert evaluate(run, "--split", "train", "--allow-seen-classes")[0]["split"] == "train"
@@ -57,12 +57,9 @@ def test_classes_that_the_run_was_trained_on_are_refused_by_name_or_by_image(run
     from fsldist.data.shards import read_images
 
     renamed = list(read_images(glyphs.root, glyphs.split("train").shards[0]))[:22]
-    files = {f"renamed/{n}.png": file for n, file in enumerate(renamed)} | {
-        "Glyph_001/0.png": file_of(noise(0)),
-        "new/0.png": file_of(noise(1)),
-    }
+    files = {f"renamed/{n}.png": file for n, file in enumerate(renamed)} | {"new/0.png": file_of(noise(1))}
     command("prepare", write_files(tmp_path / "photos", files), "--out", tmp_path / "other")
-    with pytest.raises(UserError, match="2 of the 3 classes of this split:\n  'Glyph_001'\n  'renamed'"):
+    with pytest.raises(UserError, match="1 of the 2 classes of this split:\n  'renamed'"):
         evaluate(run, "--data", tmp_path / "other")
 
 

@@ -1,8 +1,10 @@
 import csv
 import re
+import shutil
 from html.parser import HTMLParser
 
 import pytest
+from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fsldist.common.errors import UserError
@@ -10,6 +12,8 @@ from fsldist.common.storage import Location
 from fsldist.data.manifest import open_dataset
 from fsldist.figures import reconstruction
 from fsldist.figures.gallery import FIGURES
+from fsldist.figures.outputs import STUDY_MARK, check_figure
+from fsldist.figures.picture import Picture
 from tests.helpers import command, glyph_photos, tiny_run, write_files, write_photos
 
 AWKWARD = ["<b>=1+1", "=cmd()", "$\\frac", "_雀", "a&b"]
@@ -58,3 +62,49 @@ def test_one_page_holds_every_figure_and_class_names_stay_text(glyphs, tmp_path,
 def test_only_an_html_file_is_written(pretrained, tmp_path):
     with pytest.raises(UserError, match=r"ends in \.html"):
         command("report", pretrained.root, "--out", tmp_path / "thesis.tex")
+
+
+def test_a_second_report_holds_no_path_no_earlier_figure_and_keeps_a_users_files(pretrained, tmp_path):
+    runs = [shutil.copytree(pretrained.root.path, tmp_path / "secret" / owner / "run") for owner in ("alice", "bob")]
+    options, files = ["--out", tmp_path / "report.html", "--shots", 1, "--figures"], tmp_path / "report-files"
+    command("report", *runs, *options, "confused")
+    for path in (tmp_path / "report.html", files / "results.csv", files / "results.tex"):
+        assert "alice/run" in path.read_text(encoding="utf-8")
+        assert "secret" not in path.read_text(encoding="utf-8")
+
+    write_files(files, {"run-1/notes.txt": "mine"})
+    command("report", runs[0], *options, "curves")
+    assert {str(path.relative_to(files)) for path in files.glob("*/*")} == {
+        "run-1/notes.txt",
+        "run-1/curves.png",
+        "run-1/curves.pdf",
+    }
+    assert not (files / "run-2").exists()
+
+    (files / "results.tex").write_text("edited")
+    with pytest.raises(UserError, match=r"changed since:\n.*results\.tex\n.*--replace"):
+        command("report", runs[0], *options)
+    assert (files / "results.tex").read_text() == "edited"
+    command("report", runs[0], "--replace", *options)
+    assert "tabular" in (files / "results.tex").read_text(encoding="utf-8")
+
+    (files / ".written.json").unlink()  # As the released version left it.
+    command("report", runs[0], *options)
+
+
+@pytest.mark.parametrize("name", ["report.html", "report-files/results.csv"])
+def test_a_users_own_file_is_not_replaced(name, pretrained, tmp_path):
+    write_files(tmp_path, {name: "mine"})
+    with pytest.raises(UserError, match="did not write these"):
+        command("report", pretrained.root, "--out", tmp_path / "report.html")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("kind", ["png", "pdf", "svg"])
+def test_a_studys_figure_replaces_only_a_studys_figure(kind, tmp_path):
+    picture, path = Picture(Figure((1, 1)), ""), tmp_path / f"chart.{kind}"
+    path.write_bytes(picture.encoded(kind))
+    with pytest.raises(UserError, match="did not write these"):
+        command("study", "watf-k", "--figure", path)
+    path.write_bytes(picture.encoded(kind, creator=STUDY_MARK))
+    check_figure(path)

@@ -9,6 +9,7 @@ from fsldist.common.storage import Location, shipped
 from fsldist.comparison import grid
 from fsldist.comparison.study import load_study
 from fsldist.data.cards import benchmark_names
+from fsldist.figures.outputs import check_figure
 from fsldist.runs.run import Run
 from fsldist.runtime import train_run
 from tests.helpers import assert_same_weights, command, evaluate, glyph_photos, write_files, write_photos
@@ -85,6 +86,7 @@ def test_a_run_that_rows_share_is_trained_once_and_the_study_resumes(shared, gly
     rows = {row["name"]: row for row in study(*given) if row["shots"] == 1}
     assert (len(trained), len(set(trained))) == (7, 6)
     assert "both stages, local + local" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+    check_figure(tmp_path / "chart.svg")  # The same command may draw it again.
 
     apart = [run for run in set(trained) if run.record().recipe["lambda_kl"] == 0]
     alone = [evaluate(run, "--network", "global", "--shots", 1, "--episodes", 8)[0]["accuracy"] for run in apart]

@@ -107,7 +107,7 @@ def test_a_bad_split_file_names_the_cause(text, message, prepare, tmp_path):
 def test_classes_that_a_split_file_omits_are_reported(prepare, tmp_path):
     write_files(tmp_path, {"split.csv": CLEAN.replace("test,sea\n", "")})
     assert prepare(layouts.folders(), "--splits", tmp_path / "split.csv").split("test").classes == ["rose"]
-    assert "1 classes left out, as the split does not list them:\n  'sea'" in prepare.output
+    assert "1 classes left out, by --leave-out or as the split does not list them:\n  'sea'" in prepare.output
 
 
 def test_own_images_get_a_seeded_split_with_room_for_five_ways():
