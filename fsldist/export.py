@@ -9,7 +9,8 @@ import tyro
 from fsldist.cli.parsing import parse, run
 from fsldist.common.messages import show
 from fsldist.common.storage import output_file
-from fsldist.inference.file_kind import require_classifier, require_exportable
+from fsldist.inference.file_kind import backbone_bytes, require_classifier, require_exportable
+from fsldist.inference.limits import check_onnx_bytes
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Options:
 def main(arguments: Sequence[str]) -> None:
     options = parse(Options, "export", arguments)
     require_classifier(options.classifier)
+    check_onnx_bytes(backbone_bytes(options.classifier))
     require_exportable(out := output_file(options.out), options.replace)
 
     from fsldist import Classifier

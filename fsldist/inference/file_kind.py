@@ -1,5 +1,6 @@
 """Telling a classifier's file and an export from any other, with no wait for torch."""
 
+import math
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -19,6 +20,13 @@ def require_classifier(path: Path, replacing: bool = False) -> str:
             return (file.metadata() or {})[KEY]
     except (SafetensorError, OSError, KeyError):
         raise UserError(f"{path} is not a classifier, or is damaged. {remedy}") from None
+
+
+def backbone_bytes(path: Path) -> int:
+    """Of a classifier's networks in fp32, from its file's header alone."""
+    with safe_open(path, "numpy") as file:
+        names = [name for name in list(file.keys()) if name.startswith("networks/")]
+        return 4 * sum(math.prod(file.get_slice(name).get_shape()) for name in names)
 
 
 def require_exportable(path: Path, replace: bool) -> None:

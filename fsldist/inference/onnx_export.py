@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from fsldist.common.errors import UserError
 from fsldist.common.storage import replacing
 from fsldist.inference.decision import Conditioned
+from fsldist.inference.limits import check_onnx_bytes
 from fsldist.inference.stored import Contents, preprocessing
 
 OUTPUTS = ["logits", "probabilities", "familiarity"]
 RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
-MOST_BYTES = 2**31 - 2**24
-"""Of weights: an ONNX file is one protobuf message, of under 2 GiB, and the graph takes some."""
 
 
 class _Whole(nn.Module):
@@ -36,15 +35,7 @@ def check_size(contents: Contents) -> None:
     """Before any work is done."""
     backbones = sum(array.nbytes for weights in contents.model.weights.values() for array in weights.values())
     head = contents.conditioned.values() or [contents.support.features]
-    _check_bytes(backbones + sum(tensor.nbytes for tensor in head))
-
-
-def _check_bytes(count: int) -> None:
-    if count > MOST_BYTES:
-        raise UserError(
-            f"An ONNX file holds under 2 GiB, and this one would have {count / 2**30:.2f}. "
-            "Fit with a smaller backbone or, with a head on local descriptors, with fewer photos."
-        )
+    check_onnx_bytes(backbones + sum(tensor.nbytes for tensor in head))
 
 
 def export(contents: Contents, extractor: nn.Module, conditioned: Conditioned, path: Path) -> None:
@@ -65,7 +56,7 @@ def export(contents: Contents, extractor: nn.Module, conditioned: Conditioned, p
         raise UserError(f"This backbone and head cannot be exported: {error.__cause__ or error}") from None
     assert program
     # A head may keep more than it was given.
-    _check_bytes(
+    check_onnx_bytes(
         sum(
             value.const_value.nbytes
             for value in program.model.graph.initializers.values()

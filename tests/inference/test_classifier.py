@@ -13,10 +13,10 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 from fsldist import Classifier
 from fsldist.common.errors import UserError
-from fsldist.inference import limits, onnx_export
+from fsldist.inference import limits
 from fsldist.inference.classifier import Extractor
 from fsldist.inference.file_kind import require_exportable
-from tests.helpers import file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
+from tests.helpers import command, file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
 
 COUNTS = {"oak": 4, "<b>=1+1": 5, "雀": 3}
 PHOTOS, NEW = glyph_photos(COUNTS), [image for images in glyph_photos(COUNTS, first=50).values() for image in images]
@@ -142,10 +142,14 @@ def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, gly
 
 
 def test_an_export_past_the_limit_of_onnx_is_refused_before_it_starts(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_export, "MOST_BYTES", 1000)
+    monkeypatch.setattr(limits, "MOST_ONNX_BYTES", 1000)
     monkeypatch.delattr(torch.onnx, "export")
     with pytest.raises(UserError, match="holds under 2 GiB"):
         fit().export(tmp_path / "model.onnx")
+    fit().save(tmp_path / "file")
+    monkeypatch.delattr(Classifier, "load")
+    with pytest.raises(UserError, match="holds under 2 GiB"):
+        command("export", tmp_path / "file", "--out", tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize(
