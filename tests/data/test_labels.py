@@ -71,6 +71,7 @@ FOLDERS = images("{c}/{n}.jpg")
 FLAT = images("images/{n}.jpg")
 SPLIT = each_split(lambda split, rows: images(split + "/{c}/{n}.jpg", rows))
 TRAIN = images("train/{c}/t{n}.jpg")
+WORKBOOK = zip_of({"xl/sharedStrings.xml": "<sst><si><t>0.jpg</t></si><si><t>1.jpg</t></si></sst>"})
 ALL_SPLITS = {"train": 6, "val": 6, "test": 6}
 
 # By name: the files, the options, the images of each split, and what must be named as passed over.
@@ -137,6 +138,34 @@ READABLE = {
         FLAT | {"a.json": json.dumps([{"image": f"/data/upload/2/0a1b2c3d-{n}.jpg", "choice": [c]} for n, c in ROWS])},
         {"label_column": "choice"},
         {None: 6},
+        [],
+    ),
+    "a JSON list under a key": (
+        FLAT
+        | {
+            "a.json": json.dumps(
+                {"info": [{"x": 1}], "data": [{"file": f, "label": c} for f, c in FLAT.items()]}, indent=1
+            )
+        },
+        {},
+        {None: 6},
+        [],
+    ),
+    "a workbook beside its CSV": (
+        FLAT | {"a.xlsx": WORKBOOK, "a.csv": table("file,class", "{n}.jpg,{c}"), "b.xlsx": "damaged"},
+        {},
+        {None: 6},
+        ["a.xlsx", "b.xlsx"],
+    ),
+    "folders that each bring their table": (
+        each_split(
+            lambda site, rows: (
+                images(site + "/{n}.jpg", rows) | {f"{site}/a.csv": table("file,class", "{n}.jpg,{c}", rows)}
+            ),
+            ("north", "south"),
+        ),
+        {},
+        {None: 12},
         [],
     ),
     "a JSON mapping": (FLAT | {"a.json": json.dumps(images("{n}.jpg"))}, {}, {None: 6}, []),
@@ -225,8 +254,9 @@ READABLE = {
         images("train/{n}.jpg")
         | unlabelled("test/{n}.jpg")
         | {
-            "train.csv": table("id,label", "{n},{c}"),
+            "trainLabels.csv": table("id,label", "{n},{c}"),
             "test.csv": table("id,label", "{n},ash"),
+            "sample_output.csv": table("path,label", "train/{n}.jpg,0"),
             "test_2.csv": table("id,label", "{n},"),
             "test_3.csv": table("id,site", "{n},site{i}"),
             "SampleSubmission.csv": table("id,label", "{n},{c}", shifted(1)),
@@ -301,6 +331,13 @@ READABLE = {
         {},
         {"train": 6, "test": 6},
         ["seg_pred/seg_pred/0.jpg"],
+    ),
+    "splits beside a copy of them, and beside all the images": (
+        {f"trees/{folder}{name}": c for name, c in SPLIT.items() for folder in ("", "trees/")}
+        | images("trees/images/{c}/{n}.jpg"),
+        {},
+        ALL_SPLITS,
+        ["trees/trees/train/ash/0.jpg", "trees/images/ash/0.jpg"],
     ),
     "splits within classes": (
         images("{c}/TrainingSet/{n}.jpg") | images("{c}/test_set/{n}.jpg"),
@@ -399,6 +436,7 @@ UNDECIDED = {
         "'dx', such as 'ash'",
         {"label_column": "dx"},
     ),
+    "a workbook": (FOLDERS | {"a.xlsx": WORKBOOK}, "workbooks are not read", {"labels": "folders"}),
     "two tables": (
         FLAT | {"a.csv": table("id,class", "{n},{c}"), "old.csv": table("id,class", "{n},{c}", shifted(1))},
         r"listed as 'ash' .* in a\.csv and as 'elm' .* in old\.csv, line 2",
@@ -459,6 +497,8 @@ def test_where_readings_differ_the_error_names_the_option_that_decides(name, tmp
         (images("images_part_1/{n}.jpg") | images("images_part_2/{n}.jpg"), {}, "Found no images with classes"),
         ({f"{n:05d}.tar": tar_of(images("{n}.jpg") | images("{n}.txt")) for n in (0, 1)}, {}, "Found no images"),
         (images("00000/{n}.jpg") | images("00001/{n}.jpg"), {}, "look like numbered parts"),
+        (images("train/{n}.jpg") | images("holdout/{n}.jpg"), {}, "Found no images with classes"),
+        (images("{n}.jpg") | {"old/9.jpg": "", "thumbs/9.jpg": ""}, {}, "Most images lie in no class's folder"),
         (FOLDERS, {"label_column": "dx"}, "No table of its images has the column 'dx'"),
         (FOLDERS, {"labels": "a.csv"}, r"No table of its images fits --labels a\.csv"),
         (FLAT | {"a.csv": table("id,kind", "{n},{c}")}, {"label_column": "kinds"}, "Did you mean 'kind'"),

@@ -48,11 +48,18 @@ class Folders:
     def of(self, image: str) -> Place:
         return self.places[folder_of(image)]
 
-    def is_stray(self, image: str) -> bool:
-        """Whether it lies right beside class folders, where it may have been dropped by mistake."""
-        place = self.of(image)
-        beside = (self.places.get(child) for child in self.children[folder_of(image)].values())
-        return any(other and other.class_name and other.split == place.split for other in beside)
+    @property
+    def have_classes(self) -> bool:
+        """A single folder is no evidence against a table."""
+        return len(self.classes) > 1
+
+    def class_of(self, image: str) -> str | None:
+        return self.of(image).class_name if self.have_classes else None
+
+    def is_beside_classes(self, folder: str) -> bool:
+        """Whether the images right in it lie beside class folders, where they may have been dropped by mistake."""
+        inner = (self.places.get(child) for child in self.children[folder].values())
+        return any(place and place.class_name and place.split == self.places[folder].split for place in inner)
 
     def _walk(self, folder: str, place: Place) -> Iterator[tuple[str, Place]]:
         if folder in self.with_images:
@@ -60,7 +67,7 @@ class Folders:
         children = self.children[folder]
         splits, are_only_splits = self._splits(children, place)
         rest = {name: path for name, path in children.items() if name not in splits}
-        containers = self._containers(folder, rest, place)
+        containers = set() if are_only_splits else self._containers(folder, rest, place)
         for name, path in children.items():
             if name in splits:
                 inner = replace(place, split=splits[name])
@@ -80,6 +87,9 @@ class Folders:
             return splits, False
         if place.split:
             return {}, False
+        rest = (vocabulary.words(name) for name in children if name not in splits)
+        if "train" in splits.values() and all(map(vocabulary.OTHER_SPLITS.intersection, rest)):
+            return splits, True
         hold_folders = any(self.children[children[name]] for name in splits)
         if len(set(splits.values())) > 1 and (hold_folders or len(others) <= len(splits)):
             return splits, True

@@ -10,8 +10,12 @@ from fsldist.data.names import Matcher, split_named_in
 from fsldist.data.sources.columns import ClassColumn, Marks, class_column, marks_in, splits_in
 from fsldist.data.sources.finder import Finder
 from fsldist.data.sources.folders import Folders
-from fsldist.data.sources.label_tables import SIDECARS, LabelTable
+from fsldist.data.sources.table_files import SIDECARS, LabelTable
 from fsldist.data.sources.tree import folder_of
+from fsldist.data.sources.vocabulary import split_of_table, words
+
+EXAMPLE_WORDS = {"sample", "example", "template", "dummy"}
+PLACEHOLDER = re.compile(r"-?\d+|\W+|unknown|none|test", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -35,7 +39,7 @@ class Listing:
         column = class_column(table.name, table.columns, chosen) if table.has_header or chosen else None
         column = column or (None if chosen else _column_by_values(table, folders))
         marks = column.marks if column else [()] * len(table.files)
-        in_name = split_named_in(table.name.rpartition("/")[2]) if table.name != SIDECARS else None
+        in_name = split_of_table(table.name)
         given = splits_in(table.name, table.columns, len(marks)) if column else [None] * len(marks)
         splits = [split or in_name for split in given]
         if table.name == SIDECARS:
@@ -71,16 +75,18 @@ class Listing:
         return any(re.fullmatch("probability|confidence", name, re.IGNORECASE) for name in self.table.columns)
 
     def labelled_rows(self, known_elsewhere: set[str]) -> list[Row]:
-        """Without the splits whose classes are withheld: left empty, or in test filled with one placeholder."""
+        """Without the splits whose classes are withheld. Those are empty, or hold one placeholder throughout."""
         by_split: dict[str | None, set[Marks]] = defaultdict(set)
         for row in self.rows:
             by_split[row.split].add(row.marks)
         withheld = {split for split, marks in by_split.items() if not any(marks)}
-        if len(by_split["test"]) == 1 and sum(row.split == "test" for row in self.rows) > 1:
-            name = "".join(*by_split["test"])
-            # A test split may also be one new class, if the source is split by class.
-            if known_elsewhere and (name in known_elsewhere or re.fullmatch(r"(?i)-?\d+|\W+|unknown|none|test", name)):
-                withheld.add("test")
+        is_example = bool(EXAMPLE_WORDS.intersection(words(self.table.name.rpartition("/")[2])))
+        for split, marks in by_split.items():
+            if (split == "test" or is_example) and len(marks) == 1 and sum(row.split == split for row in self.rows) > 1:
+                name = "".join(*marks)
+                # A test split may also be one new class, if the source is split by class.
+                if known_elsewhere and (name in known_elsewhere or PLACEHOLDER.fullmatch(name)):
+                    withheld.add(split)
         return [row for row in self.rows if row.split not in withheld]
 
     def require_one_image_a_row(self, other_remedy: str) -> None:

@@ -12,8 +12,8 @@ from fsldist.data.images import UnreadableImage
 from fsldist.data.manifest import SPLITS
 from fsldist.data.names import split_named_in
 from fsldist.data.sources.columns import class_column, no_class_column, splits_in
-from fsldist.data.sources.label_tables import is_chosen, plain_columns
 from fsldist.data.sources.sample import Hints, Label, Sample, why_no_class
+from fsldist.data.sources.table_files import is_chosen, plain_columns
 from fsldist.data.sources.tree import Tree, folder_of
 from fsldist.data.sources.vocabulary import splits_among
 

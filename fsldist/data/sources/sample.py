@@ -56,3 +56,7 @@ class Hints:
     """`folders`, `tables`, or a table's name or pattern."""
     known_classes: tuple[str, ...] = ()
     """Those of the classifier that the images are added to."""
+
+    @property
+    def chooses_labels(self) -> bool:
+        return bool(self.labels or self.label_column)

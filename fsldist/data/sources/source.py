@@ -72,11 +72,11 @@ class Source:
         return Account(layout, dict(self.counts), self.tree.passed_over())
 
     def _detect(self) -> Iterator[Sample]:
-        is_told = self.hints.labels or self.hints.label_column
         # Archives are entered only where the loose files make no source: one may lie beside its unpacked copy.
         while True:
-            for self.layout in WITH_A_CHOICE_OF_LABELS if is_told else READERS:
-                if (samples := READERS[self.layout](self.tree, self.hints)) is not None:
+            for layout in WITH_A_CHOICE_OF_LABELS if self.hints.chooses_labels else READERS:
+                self.layout = layout
+                if (samples := READERS[layout](self.tree, self.hints)) is not None:
                     return samples
             if not self.tree.enter_archives():
                 raise self._no_classes()

@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
-from fsldist.data.names import SPLIT_WORDS
+from fsldist.data.names import SPLIT_WORDS, split_named_in
 
 CONTAINERS = {"images", "imgs", "img", "jpg", "jpeg", "png", "jpegimages", "data", "dataset", "files"}
 LONE_CONTAINERS = {"image", "photos", "pictures", "pics", "all", "dcim"}
 """Beside other folders these may be classes, as photos are beside drawings."""
 BESIDE_IMAGES = {"masks", "mask", "annotations", "labels", "segmentations", "thumbnails", "thumbs"}
 NO_CLASS = {"unlabeled", "unlabelled", "unsorted"}
+OTHER_SPLITS = NO_CLASS | {"eval", "evaluation", "holdout", "extra", "pred", "predict", "inference", "query", "sample"}
+"""Beside these, `train` is no vehicle."""
 _FILLERS = CONTAINERS | LONE_CONTAINERS | {"set", "split", "to", "for", "of", "v"}
 _ONLY_ALONE = {"base", "novel", "dev"}
 """`base` is a split, and `data base` is not."""
@@ -44,6 +46,12 @@ def splits_among(names: Collection[str]) -> dict[str, str]:
         return len(splits_with[rest]) > 1 or (bool(plain) and len(mentions) == len(names))
 
     return {name: split for name, (split, rest) in mentions.items() if is_split(split, rest)}
+
+
+def split_of_table(path: str) -> str | None:
+    """The one that a table's own name mentions, as `val_labels.csv` and `trainLabels.csv` do."""
+    name = path.rpartition("/")[2]
+    return split_named_in(name) or split_named_in(" ".join(word for word in words(name) if word not in _ONLY_ALONE))
 
 
 def is_container(name: str) -> bool:

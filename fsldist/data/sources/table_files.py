@@ -3,9 +3,11 @@
 import csv
 import fnmatch
 import functools
+import io
 import json
 import re
-from collections import defaultdict
+import zipfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +16,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fsldist.common.errors import UserError
+from fsldist.common.errors import UserError, few
 from fsldist.data.images import IMAGE_NAME
 from fsldist.data.names import loose
+from fsldist.data.sources.archives import ARCHIVE_ERRORS
 from fsldist.data.sources.columns import cell_text
 from fsldist.data.sources.finder import Finder
 from fsldist.data.sources.folders import Folders
@@ -24,10 +27,13 @@ from fsldist.data.sources.tree import Tree, folder_of
 from fsldist.data.sources.vocabulary import BESIDE_IMAGES, words
 from fsldist.data.tables import COLUMNS, HEADER_WITHIN, SEPARATORS, as_text, csv_rows
 
-TABLE_NAME = r"[^/]*\.(csv|tsv|txt|json|jsonl|ndjson|parquet)"
+TABLE_NAME = r"[^/]*\.(csv|tsv|txt|json|jsonl|ndjson|parquet|xlsx|ods)"
 SIDECARS = "the JSON beside each image"
 PLACEHOLDERS = "placeholders, not classes"
 UNRELATED = "not a table of these images and their classes"
+WORKBOOKS = ("xlsx", "ods")
+WORKBOOK_TEXT = re.compile(r"xl/(sharedStrings|worksheets/sheet1)\.xml|content\.xml")
+WORKBOOK_BYTES = 1 << 20
 SAMPLED_ROWS = 2000
 """Of a large file, this many rows spread over it say whether it is about the images."""
 
@@ -85,13 +91,16 @@ class TableReader:
         if described:
             records = [_record(_parsed(self.tree.read(name))) for name in described]
             yield LabelTable(SIDECARS, list(described.values()), _columns(records), [], list(described))
+        saved_as_csv = {name[:-4] for name in names if name.lower().endswith(".csv")}
         for name in names:
+            if name.lower().endswith(WORKBOOKS) and name.rpartition(".")[0] in saved_as_csv:
+                continue
             # Text that is named after an image is its caption or its boxes.
             if name in described or (name.lower().endswith(".txt") and self.finder.knows(name[:-4])):
                 continue
             try:
                 table = self._read(name)
-            except (OSError, csv.Error, pa.ArrowException) as error:
+            except (*ARCHIVE_ERRORS, csv.Error, pa.ArrowException) as error:
                 self.tree.pass_over([name], f"cannot be read ({error})")
                 continue
             if table:
@@ -105,16 +114,35 @@ class TableReader:
             with self.tree.open(name) as file:
                 return self._from_columns(name, plain_columns(pq.ParquetFile(file)))
         content = self.tree.read(name)
+        if kind in WORKBOOKS:
+            self._refuse_workbook_of_images(name, content)
+            return None
         if kind in ("json", "jsonl", "ndjson"):
             return self._from_json(name, content)
         return self._from_text(name, content, SEPARATORS + " ")
+
+    def _refuse_workbook_of_images(self, name: str, content: bytes) -> None:
+        with zipfile.ZipFile(io.BytesIO(content)) as workbook:
+            for part in filter(WORKBOOK_TEXT.fullmatch, workbook.namelist()):
+                with workbook.open(part) as file:
+                    texts = set(re.findall(r">([^<>]+)<", file.read(WORKBOOK_BYTES).decode(errors="ignore")))
+                if sum(self.finder.knows(text) and not text.isdigit() for text in texts) > 1:
+                    classes = few(sorted(self.folders.classes))
+                    remedy = f" Or, if the folders are the classes ({classes}), pass --labels folders."
+                    raise UserError(
+                        f"{name} names the images, but workbooks are not read. Save it there as “CSV UTF-8”."
+                        + (remedy if self.folders.have_classes else "")
+                    )
 
     def _from_json(self, name: str, content: bytes) -> LabelTable | None:
         whole = _parsed(content)
         if isinstance(whole, dict) and any(map(self.finder.knows, whole)):  # From file to class, or to a record.
             whole = [{"filename": file} | (_record(value) or {"label": value}) for file, value in whole.items()]
-        if isinstance(whole, list):
-            return self._from_columns(name, _columns([_record(each) for each in whole]))
+        for records in whole.values() if isinstance(whole, dict) else [whole]:  # The list may stand under any key.
+            if isinstance(records, list) and (table := self._from_columns(name, _columns(list(map(_record, records))))):
+                return table
+        if isinstance(whole, list) or (whole is not None and b"\n" in content.strip()):
+            return None
         rows = {number: _parsed(line) for number, line in enumerate(content.splitlines(), 1) if line.strip()}
         table = self._from_columns(name, _columns([_record(row) for row in rows.values()]), list(rows))
         if table and (broken := [number for number, row in rows.items() if not isinstance(row, dict)]):
@@ -228,9 +256,6 @@ def _record(value: object, prefix: str = "") -> dict[str, object]:
 
 
 def _columns(records: Sequence[Mapping[str, object]]) -> dict[str, list[Any]]:
-    counts: dict[str, int] = defaultdict(int)
-    for record in records:
-        for name in record:
-            counts[name] += 1
+    counts = Counter(name for record in records for name in record)
     # A field that few records have is no column. Keeping each would take memory by the square.
     return {name: [record.get(name) for record in records] for name, n in counts.items() if 100 * n >= len(records)}
