@@ -8,11 +8,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from fsldist.common.errors import UserError, listing
+from fsldist.common.errors import UserError
 from fsldist.common.messages import say
 from fsldist.data.names import clean
 from fsldist.data.sources.sample import Hints
-from fsldist.data.sources.tree import Tree
 from fsldist.inference.labels import Label, as_label
 from fsldist.inference.limits import check_count
 from fsldist.inference.photos import Images, Photo, holding, photos_in
@@ -46,26 +45,13 @@ def _of_source(path: Path, hints: Hints) -> Iterator[Photo]:
 
 
 def _of_mapping(classes: Mapping[object, Images]) -> Iterator[Photo]:
-    unused = []
     for given, images in classes.items():
-        label, count = as_label(given), 0
+        label, is_empty = as_label(given), True
         for photo in photos_in(images):
-            count += 1
+            is_empty = False
             yield _labelled(photo, label)
-        if not count:
-            unused.append(f"the class {label!r}, which has no images")
-        unused += _other_files(images)
-    if unused:
-        say(f"Not used:{listing(unused)}")
-
-
-def _other_files(images: Images) -> list[str]:
-    """What is no image, where `images` is a folder or a list with folders."""
-    given = images if isinstance(images, list | tuple) else [images]
-    paths = [Path(each).expanduser() for each in given if isinstance(each, str | os.PathLike)]
-    trees = [Tree(path) for path in paths if path.is_dir()]
-    others = [tree.folder / name for tree in trees for name in sorted(set(tree.files) - set(tree.images))]
-    return [f"{str(path)!r}, which is in no supported format" for path in others]
+        if is_empty:
+            say(f"Passed over the class {label!r}, which has no images.")
 
 
 def _of_lists(images: Images, labels: Iterable[object]) -> Iterator[Photo]:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from fsldist.common.errors import UserError
+from fsldist.common.errors import UserError, listing
+from fsldist.common.messages import say
 from fsldist.data.images import UnreadableImage, as_viewed, read_photo
 from fsldist.data.sources.tree import Tree
 from fsldist.data.transforms import Transform
@@ -81,8 +82,10 @@ def _photos_at(path: Path) -> Iterator[Photo]:
         problem = str(error)
     if problem:
         yield Photo(str(path), holding(UnreadableImage(problem)))
-    else:
-        yield from (Photo(str(tree.folder / name), functools.partial(tree.read, name)) for name in names)
+        return
+    if others := sorted(set(tree.files) - set(names)):
+        say(f"Passed over {len(others):,} file(s) in {path}, in no supported format:{listing(map(repr, others))}")
+    yield from (Photo(str(tree.folder / name), functools.partial(tree.read, name)) for name in names)
 
 
 def photos_in(images: Images) -> Iterator[Photo]:
