@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # A command to run Ray under, such as a network sandbox. Installing stays outside it.
 SANDBOX ?=
 
+# Installing compiles no bytecode, so each process would else compile torch anew: most of the tests' time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo lint test faults benchmark sweep gpu-check
 
 install: $(VENV)/.installed

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import ray
 
-from fsldist.training.events import Candidate
+from fsldist.training.events import Candidate, Started
 
 SECONDS_TO_STOP = 20
 """For the step under way and a last checkpoint. Kubernetes and Slurm kill after 30."""
@@ -29,12 +29,13 @@ class Mailbox:
 
     def __init__(self) -> None:
         self.queue: asyncio.Queue[object] = asyncio.Queue()
-        self.is_handling = False
+        self.is_handling = self.has_started = False
         self.stopping, self.ended = asyncio.Event(), asyncio.Event()
 
     async def post(self, event: object) -> None:
         is_last = event is None or isinstance(event, Exception)
         self.queue.put_nowait(WorkersStopped() if is_last and self.stopping.is_set() else event)
+        self.has_started |= isinstance(event, Started)
         if is_last:
             self.ended.set()
         if isinstance(event, Candidate):  # The command may want it scored before training goes on.
@@ -55,7 +56,8 @@ class Mailbox:
 
     async def stop(self) -> None:
         self.stopping.set()
-        await self.ended.wait()
+        if self.has_started:  # Else there is nothing to save.
+            await self.ended.wait()
 
 
 def _prefix() -> str:

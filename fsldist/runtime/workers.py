@@ -2,11 +2,9 @@
 
 import contextlib
 import logging
-import os
 import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import ray
@@ -20,7 +18,7 @@ from fsldist.common.errors import UserError
 from fsldist.common.interrupts import Interrupted
 from fsldist.common.notices import Notice, notices_to, notify
 from fsldist.common.process import tune_process
-from fsldist.runtime.mailbox import SECONDS_TO_STOP, WorkersLost, WorkersStopped, new_mailbox, stop_all_training
+from fsldist.runtime.mailbox import WorkersLost, WorkersStopped, new_mailbox, stop_all_training
 from fsldist.runtime.resources import Share
 from fsldist.training.events import Emit
 from fsldist.training.loop import Job, train
@@ -39,18 +37,14 @@ def _work(job: Job, mailbox: Any, share: Share) -> None:
     def emit(event: object) -> None:
         ray.get(mailbox.post.remote(event))
 
-    stopping = threading.Event()
+    stopping = mailbox.until_stopping.remote().future()
 
-    def stop_soon(asked: Future[None]) -> None:
-        if not asked.exception():  # Else the mailbox was ended, and no checkpoint is wanted.
-            stopping.set()
-            # A worker that is compiling, or in a very long step, must not hold the command up.
-            threading.Timer(SECONDS_TO_STOP, os._exit, [1]).start()
+    def should_stop() -> bool:
+        return stopping.done() and not stopping.exception()  # A mailbox that was ended wants no checkpoint.
 
-    mailbox.until_stopping.remote().future().add_done_callback(stop_soon)
     try:
         with notices_to(emit if world.rank == 0 else lambda _: None):
-            train(job, world, emit, stopping.is_set)
+            train(job, world, emit, should_stop)
     except Interrupted:
         emit(WorkersStopped())
         raise WorkersStopped from None  # Ray Train then takes the other workers down.
@@ -76,6 +70,14 @@ def _trainer(work: Callable[[], None], job: Job, share: Share, backend: TorchCon
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
         ),
     )
+
+
+def _kill_controllers() -> None:
+    """Their workers end with them. Off the main thread, Ray Train gives no handle by which to abort a run."""
+    worker = ray._private.worker.global_worker
+    for name, actor in ray._private.state.actors(job_id=worker.current_job_id).items():
+        if actor["ActorClassName"] == "TrainController" and actor["State"] != "DEAD":
+            worker.core_worker.kill_actor(ray.ActorID.from_hex(name), True)
 
 
 def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | None) -> None:
@@ -106,6 +108,10 @@ def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | 
                 emit(event)
     except KeyboardInterrupt:
         stop_all_training()
+        leaving.set()
+        while thread.is_alive():  # Workers that are starting or compiling must not hold the command up.
+            _kill_controllers()
+            thread.join(0.5)
         raise
     finally:
         leaving.set()

@@ -13,7 +13,7 @@ from fsldist.training.proof import Proof, Stage
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
 
-# These three are estimates. `make gpu-check` measures them.
+# These three are estimates, to be set by what `make gpu-check` measures.
 SHARE_SAVED_BY_COMPILING = 0.3
 TRACING_SECONDS = 20
 """What every process pays, even where Inductor's cache on the disk has the kernels."""
