@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fsldist.cli.parsing import parse, run
+from fsldist.common.messages import show
 from fsldist.common.storage import cache_folder
 
 
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         if options.clear and folder.exists():
             shutil.rmtree(folder)
-        print(f"{size / 1e9:8.2f} GB {'cleared from' if options.clear else 'in'} {folder}")
+        show(f"{size / 1e9:8.2f} GB {'cleared from' if options.clear else 'in'} {folder}")
 
 
 if __name__ == "__main__":

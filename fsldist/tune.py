@@ -14,6 +14,7 @@ from fsldist.cli.training import Execution, default_recipe
 from fsldist.common.bounds import Count
 from fsldist.common.errors import UserError
 from fsldist.common.hashing import fingerprint
+from fsldist.common.messages import show
 from fsldist.common.storage import Location, exclusive, home, output_location
 from fsldist.search.space import Space, TrialCount, load_space
 from fsldist.training.config import changed_fields
@@ -73,11 +74,11 @@ def _search_recipes(options: Options, space: Space) -> None:
         order = ranked(search_run(search, options.request(), options.checkpoint_seconds, options.eager))
         best = search.root / "best.toml"
         best.write(recipe_file(search.recipe(order[0].entry.values)))
-    print(table(order))
-    print(
+    show(table(order))
+    show(
         "Train the best:", shlex.join(["fsldist", space.command, "--data", str(base.data.root), "--recipe", str(best)])
     )
-    print(f"Curves and HParams: tensorboard --logdir {shlex.quote(str(search.root / 'trials'))}")
+    show(f"Curves and HParams: tensorboard --logdir {shlex.quote(str(search.root / 'trials'))}")
 
 
 def _search_heads(options: Options, space: Space, trained: Trained) -> None:
@@ -104,15 +105,15 @@ def _search_heads(options: Options, space: Space, trained: Trained) -> None:
         (results,) = evaluate_runs([scoring], options.actors)
         order = ranked(Outcome(entry, result, True) for entry, result in zip(entries, results, strict=True))
         head = heads[order[0].entry.number]
-        print(table(order))
+        show(table(order))
         data = ["--data", options.data] if options.data else []
-        print(
+        show(
             "Test the best:",
             shlex.join(["fsldist", "evaluate", source, "--head", head.text(recipe.head_choice), *data]),
         )
         if trained.run and (best := recipe_with(recipe, head)):
             (root / "best.toml").write(recipe_file(best))
-            print(f"The run's recipe with it: {root / 'best.toml'}")
+            show(f"The run's recipe with it: {root / 'best.toml'}")
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from annotated_types import Ge, Le
 
 from fsldist.cli.parsing import named_options, parse
 from fsldist.common.errors import UserError
+from fsldist.common.messages import show
 from fsldist.common.storage import home, output_location
 from fsldist.models.architecture import TIMM
 from fsldist.runs.run import Run
@@ -102,5 +103,5 @@ def run_training(launch: Launch, recipe: Recipe, initial: "Initial | None" = Non
     from fsldist.runtime.train_run import train_run
 
     print_results(train_run(experiment, run, launch.request(), launch.checkpoint_seconds, launch.eager))
-    print(f"Run: {run.root}")
-    print(f"Curves: tensorboard --logdir {shlex.quote(str(run.tensorboard))}")
+    show(f"Run: {run.root}")
+    show(f"Curves: tensorboard --logdir {shlex.quote(str(run.tensorboard))}")
