@@ -75,9 +75,8 @@ def _search_recipes(options: Options, space: Space) -> None:
         best = search.root / "best.toml"
         best.write(recipe_file(search.recipe(order[0].entry.values)))
     show(table(order))
-    show(
-        "Train the best:", shlex.join(["fsldist", space.command, "--data", str(base.data.root), "--recipe", str(best)])
-    )
+    command = ["fsldist", space.command, "--data", str(base.data.root), "--recipe", str(best)]
+    show(f"Train the best: {shlex.join(command)}")
     show(f"Curves and HParams: tensorboard --logdir {shlex.quote(str(search.root / 'trials'))}")
 
 
@@ -107,10 +106,8 @@ def _search_heads(options: Options, space: Space, trained: Trained) -> None:
         head = heads[order[0].entry.number]
         show(table(order))
         data = ["--data", options.data] if options.data else []
-        show(
-            "Test the best:",
-            shlex.join(["fsldist", "evaluate", source, "--head", head.text(recipe.head_choice), *data]),
-        )
+        command = ["fsldist", "evaluate", source, "--head", head.text(recipe.head_choice), *data]
+        show(f"Test the best: {shlex.join(command)}")
         if trained.run and (best := recipe_with(recipe, head)):
             (root / "best.toml").write(recipe_file(best))
             show(f"The run's recipe with it: {root / 'best.toml'}")
