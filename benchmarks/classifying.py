@@ -46,7 +46,7 @@ def _plain_seconds(model: Model, paths: list[Path]) -> float:
 
     def classify(path: Path) -> int:
         inputs = transform(Image.open(path).convert("RGB"))[None].to(device)
-        features = torch.cat([unit(each.features(inputs, False)[0, 0]) for each in backbones.values()])  # type: ignore[operator]
+        features = torch.cat([unit(each.image_features(inputs, False)[0, 0]) for each in backbones.values()])  # type: ignore[operator]
         return int((prototypes @ features).softmax(dim=0).argmax())
 
     classify(paths[0])

@@ -48,7 +48,7 @@ class Embedder(nn.Module):
 
     def forward(self, images: Tensor, augmentation: Tensor | None = None) -> Tensor:
         inputs = self.pixels(images, augmentation)
-        features = [backbone.features(inputs, self.local).float() for backbone in self.backbones.values()]
+        features = [backbone.image_features(inputs, self.local).float() for backbone in self.backbones.values()]
         # Each network has unit length before they are joined, so that both count alike.
         return features[0] if len(features) == 1 else torch.cat([unit(feature) for feature in features], dim=2)
 

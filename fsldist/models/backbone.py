@@ -7,13 +7,13 @@ from torch import Tensor, nn
 class Backbone(nn.Module):
     """`forward` takes normalised images [images, 3, size, size] to maps [images, channels, height, width]."""
 
-    def maps(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
+    def feature_maps(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
         """progress: the share of training that is done, for what ramps up with it."""
         return self(images)
 
-    def features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
+    def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         """[images, positions, channels]. With `local` the positions are the map's; without, there is one."""
-        maps = self.maps(images, progress)
+        maps = self.feature_maps(images, progress)
         return descriptors(maps) if local else maps.mean(dim=(2, 3), dtype=images.dtype)[:, None]
 
 

@@ -36,7 +36,7 @@ def measured_shape(described: str, size: int, local: bool) -> tuple[int, int]:
     with torch.random.fork_rng([]):  # A run's weights must not depend on whether this was asked before.
         backbone = build_backbone(architecture).eval()
     try:
-        _, positions, channels = backbone.features(torch.zeros(1, 3, size, size), local).shape
+        _, positions, channels = backbone.image_features(torch.zeros(1, 3, size, size), local).shape
     except RuntimeError as error:
         raise UserError(f"The backbone {architecture.backbone} fails on images of {size} pixels: {error}") from None
     return positions, channels

@@ -49,7 +49,7 @@ class FourBlocks(Backbone):
         self.blocks = nn.ModuleList(map(block, [3, *channels[:-1]], channels))
         self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in architecture.nonlocal_after})
 
-    def maps(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
+    def feature_maps(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
         return self(images, progress)
 
     def forward(self, maps: Tensor, progress: Tensor | float = 1.0) -> Tensor:

@@ -72,9 +72,9 @@ class TimmBackbone(Backbone):
             return patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
         return found.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", None) == "NHWC" else found
 
-    def features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
+    def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         """The pooled feature is the model's own, such as a transformer's class token."""
-        return super().features(images, local) if local else self.model(self._inputs(images))[:, None]
+        return super().image_features(images, local) if local else self.model(self._inputs(images))[:, None]
 
     def _inputs(self, images: Tensor) -> Tensor:
         if self.enlarged_size:

@@ -74,7 +74,7 @@ def _trainer(work: Callable[[], None], job: Job, share: Share, backend: TorchCon
 
 def _kill_controllers() -> None:
     """Their workers end with them. Off the main thread, Ray Train gives no handle by which to abort a run."""
-    worker = ray._private.worker.global_worker
+    worker: Any = ray._private.worker.global_worker
     for name, actor in ray._private.state.actors(job_id=worker.current_job_id).items():
         if actor["ActorClassName"] == "TrainController" and actor["State"] != "DEAD":
             worker.core_worker.kill_actor(ray.ActorID.from_hex(name), True)

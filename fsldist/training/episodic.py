@@ -24,7 +24,7 @@ class EpisodicObjective(Objective):
     def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         (backbone,) = self.networks.values()
         sizes = [self.support_size, len(labels) - self.support_size]
-        support, query = backbone.features(images, self.head.uses_descriptors, progress)[None].split(sizes, dim=1)
+        support, query = backbone.image_features(images, self.head.uses_descriptors, progress)[None].split(sizes, dim=1)
         support_labels, query_labels = labels.split(sizes)
         (logits,), selection = self.head.explain(support, support_labels[None], query, self.ways)
         logged = {"train/accuracy": 100 * (logits.argmax(dim=1) == query_labels).float().mean()}

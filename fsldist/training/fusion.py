@@ -52,7 +52,9 @@ class FusionObjective(Objective):
 
     def forward(self, images: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         views = self.views(images)
-        pooled = {name: backbone.features(views, False, progress)[:, 0] for name, backbone in self.networks.items()}
+        pooled = {
+            name: backbone.image_features(views, False, progress)[:, 0] for name, backbone in self.networks.items()
+        }
         with torch.autocast(images.device.type, enabled=False):
             outputs = {name: self.heads[name](features) for name, features in pooled.items()}
             return self._losses(outputs, labels)
