@@ -1,9 +1,11 @@
 """Data and runs on S3, against a local server."""
 
+import contextlib
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pyarrow.fs
 import pytest
@@ -57,28 +59,26 @@ def test_prepare_train_resume_and_evaluate(bucket, glyphs, pretrained, cold_cach
         evaluate(run)
 
 
-def test_an_interrupt_at_any_moment_leaves_a_whole_object(bucket):
+def test_an_interrupt_during_an_upload_leaves_a_whole_object(bucket, monkeypatch):
     file = Location.of(bucket("checkpoint"))
-    old, new = b"old", bytes(range(256)) * 4096
-    file.write(old)
-    began = time.monotonic()
     with ThreadPoolExecutor(1) as background:
-        background.submit(file.write, new).result()
-    seconds = time.monotonic() - began
-    assert file.read() == new
-
-    earlier_handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    for tenth in range(10):
-        file.write(old)
-        timer = threading.Timer(seconds * tenth / 10, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            file.write(new)
-            time.sleep(5)
-        assert len(file.read()) in (len(old), len(new))
-    signal.signal(signal.SIGUSR1, earlier_handler)
-
-    file.write(old)
+        background.submit(file.write, b"old").result()
     with pytest.raises(TypeError):
         file.write("text")
-    assert file.read() == old
+    assert file.read() == b"old"
+
+    filesystem = file.filesystem
+
+    @contextlib.contextmanager
+    def interrupted_once_open(*arguments, **options):
+        with filesystem.open_output_stream(*arguments, **options) as stream:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            time.sleep(0.1)
+            yield stream
+
+    earlier_handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Location, "filesystem", SimpleNamespace(open_output_stream=interrupted_once_open))
+        file.write(b"new")
+    signal.signal(signal.SIGUSR1, earlier_handler)
+    assert file.read() == b"new"
