@@ -18,7 +18,7 @@ from fsldist.common.normalisation import MEAN, STD
 from fsldist.data.images import decode_stored
 from fsldist.data.manifest import Split
 from fsldist.data.shards import read_images
-from fsldist.training.fusion import FusionObjective
+from fsldist.methods.fusion import Fusion
 
 
 class PillowImages(torch.utils.data.Dataset[tuple[Tensor, int]]):
@@ -45,7 +45,7 @@ class PillowImages(torch.utils.data.Dataset[tuple[Tensor, int]]):
         return self.transform(Image.fromarray(self.images[index])), int(self.labels[index])
 
 
-class PlainFusion(FusionObjective):
+class PlainFusion(Fusion):
     def views(self, images: Tensor) -> Tensor:
         return torch.cat([images.rot90(turn, (2, 3)) for turn in range(4)]).contiguous()
 

@@ -16,11 +16,11 @@ from fsldist.common.hardware import default_device
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.data import synthetic
 from fsldist.evaluation.model import Model, as_tensors
+from fsldist.evaluation.provenance import Provenance
 from fsldist.heads.base import unit
-from fsldist.models.building import build_backbones
-from fsldist.training.config import PretrainRecipe
+from fsldist.models.architecture import build_backbones
+from fsldist.settings.recipe import PretrainRecipe
 from fsldist.training.meter import forward_flops
-from fsldist.training.trained import Trained
 
 FOLDER = 5000
 SAMPLED = 100
@@ -61,7 +61,7 @@ def classifying(setting: Setting) -> Iterator[Row]:
     imports = min(python("-c", "import torch, torchvision").seconds for _ in range(3))
     ours = setting.run or str(setting.untrained(PretrainRecipe(width=setting.width), setting.large_images).root)
     for source in (ours, *setting.models):
-        model, file = Trained(source).model(), setting.fresh_path()
+        model, file = Provenance(source).model(), setting.fresh_path()
         name = f"{source if model.pretrained else 'a run'}, {model.size} px"
         flops, plain = forward_flops(build_backbones(model.networks), model.size), _plain_seconds(model, paths)
         timed = functools.partial(_timed, name, flops)

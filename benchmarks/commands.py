@@ -21,10 +21,11 @@ from benchmarks.training import plain_episodes, plain_pretraining
 from fsldist.common.hardware import default_device, uses_bf16
 from fsldist.data.manifest import Dataset
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.models.architecture import build_backbones
 from fsldist.models.backbone import descriptors
-from fsldist.models.building import build_backbones
-from fsldist.training.config import MetatrainRecipe, PretrainRecipe, Recipe
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe, Recipe
 from fsldist.training.meter import forward_flops
+from fsldist.training.recipes import architectures_of
 
 UNSCORED = ["--validations", 0, "--test-episodes", 0, "--groups-per-step"]
 BF16 = uses_bf16(default_device(), "auto")
@@ -37,7 +38,7 @@ def _data(setting: Setting, size: int) -> Dataset:
 
 
 def _flops(recipe: Recipe, size: int) -> int:
-    return forward_flops(build_backbones(recipe.architectures(size)), size)
+    return forward_flops(build_backbones(architectures_of(recipe, size)), size)
 
 
 def _options(values: dict[str, Any]) -> list[Any]:
@@ -92,7 +93,7 @@ def training(setting: Setting) -> Iterator[Row]:
         has_baseline = "head" not in change
         plain = groups / plain_episodes(data, episodic, max(1, groups // 30)) if has_baseline else 0
         (positions, channels), images = (
-            episodic.architecture(size, 4).shape(size),
+            architectures_of(episodic, size)["backbone"].shape(size),
             episodic.ways * (episodic.shots + episodic.queries),
         )
         pairs = episodic.ways**2 * episodic.shots * episodic.queries * positions**2
@@ -148,7 +149,7 @@ def evaluating(setting: Setting) -> Iterator[Row]:
 @torch.no_grad()
 def _plain_episode(recipe: Recipe, sampler: EpisodeSampler, local: bool) -> float:
     device, images = default_device(), PillowImages(sampler.split, training=False)
-    backbones = build_backbones(recipe.architectures(sampler.split.data.size)).eval().to(device).values()
+    backbones = build_backbones(architectures_of(recipe, sampler.split.data.size)).eval().to(device).values()
 
     def episode(rows: np.ndarray) -> object:
         batch = torch.stack([images[row][0] for row in rows]).to(device)

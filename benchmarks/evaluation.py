@@ -18,17 +18,16 @@ from fsldist.common.storage import Location
 from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.transforms import evaluation_transform
-from fsldist.evaluation.embedding import Embedding, embed
-from fsldist.evaluation.episodes import Episodes, score
+from fsldist.evaluation.embedding import FeatureRequest, embed
+from fsldist.evaluation.episodes import EmbeddedTask, Task, score
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import evaluate
-from fsldist.evaluation.trial import Trial
-from fsldist.models.building import build_backbones
+from fsldist.models.architecture import build_backbones
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.training.config import PretrainRecipe
+from fsldist.settings.recipe import PretrainRecipe
 
 EPISODES = 2000
 ON_GPU = torch.cuda.is_available()
@@ -59,8 +58,11 @@ def _plain_scoring(features: NDArray[np.float32], samplers: list[EpisodeSampler]
     return min(times) * EPISODES / SAMPLED_ON_FEATURES
 
 
-def _our_scoring(features: NDArray[np.float32], trials: list[Trial]) -> float:
-    jobs = [Episodes(trial, Model({}, {}, 0, 0), features, np.arange(len(features))) for trial in trials]
+def _our_scoring(features: NDArray[np.float32], trials: list[Task]) -> float:
+    jobs = [
+        EmbeddedTask(trial, Model({}, {}, 0, 0, ready_features=features), features, np.arange(len(features)))
+        for trial in trials
+    ]
     return seconds(lambda: [score(job, range(EPISODES)) for job in jobs])
 
 
@@ -70,7 +72,7 @@ def evaluation(setting: Setting) -> Iterator[Row]:
     checkpoint = Checkpoint.load(run.latest)
     model = Model.of(run.record(), checkpoint)
     samplers = [EpisodeSampler(split, 5, shots, 15, 0) for shots in (1, 5)]
-    trials = [Trial(HeadChoice(), sampler) for sampler in samplers]
+    trials = [Task(HeadChoice(), sampler) for sampler in samplers]
     backbones = build_backbones(model.networks).eval().to(device)
     for name, backbone in backbones.items():
         backbone.load_state_dict(checkpoint.backbone(name))
@@ -112,7 +114,7 @@ def evaluation(setting: Setting) -> Iterator[Row]:
         task = f"the same, as `fsldist evaluate --actors {actors}`"
         yield Row(task, plain, whole.seconds, "s", "only our side counts its start-up", whole.megabytes)
 
-    features = embed(Embedding(model, split, False), np.arange(len(split)))
+    features = embed(FeatureRequest(model, split, False), np.arange(len(split)))
     scoring = _plain_scoring(features, samplers)
     loader = DataLoader(images, batch_size=128, num_workers=loaders * ON_GPU)
     embedding = once(lambda: [fused_features(backbones.values(), batch.to(device)) for batch, _ in loader])

@@ -11,8 +11,8 @@ from benchmarks.measuring import Row, now
 from benchmarks.setting import Setting
 from benchmarks.training import our_rate
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.resources import Share
-from fsldist.training.recipes import SHIPPED
+from fsldist.runtime.resources import Allocation
+from fsldist.settings.shipped import SHIPPED
 
 STEPS = 15
 
@@ -45,7 +45,9 @@ def gpus(setting: Setting) -> Iterator[Row]:
         cluster.start()
         for name in ("fast", "paper"):
             recipe = replace(SHIPPED["pretrain"][name], width=setting.width)
-            one, *more = (our_rate(setting, setting.dataset, recipe, STEPS, Share(n, gpus=1))[0] for n in [1, *counts])
+            one, *more = (
+                our_rate(setting, setting.dataset, recipe, STEPS, Allocation(n, gpus=1))[0] for n in [1, *counts]
+            )
             for count, rate in zip(counts, more, strict=True):
                 yield Row(f"pretrain --recipe {name}, {count} GPUs against 1", one, rate, "images/s")
 

@@ -18,10 +18,9 @@ from fsldist.common.hardware import default_device
 from fsldist.common.storage import Location
 from fsldist.data.manifest import Description, Split
 from fsldist.data.sampling import EpisodeSampler, Rows
-from fsldist.evaluation.episodes import Episodes, score
+from fsldist.evaluation.episodes import EmbeddedTask, Task, score
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
-from fsldist.evaluation.trial import Trial
 from fsldist.heads.base import unit
 
 PEER_SECONDS = 1.0
@@ -87,7 +86,12 @@ def _features(case: Case) -> tuple[EpisodeSampler, Tensor]:
 def _timed(name: str, label: str, case: Case) -> Row:
     sampler, features = _features(case)
     head = HeadChoice().changed(f"tim,steps={TIM_STEPS}" if name == "tim" else name)
-    job = Episodes(Trial(head, sampler), Model({}, {}, 0, 0), features.numpy(), np.arange(len(features)))
+    job = EmbeddedTask(
+        Task(head, sampler),
+        Model({}, {}, 0, 0, ready_features=features.numpy()),
+        features.numpy(),
+        np.arange(len(features)),
+    )
     memory = peak_megabytes(lambda: score(job, range(min(case.episodes, job.per_call))))  # It also warms up.
     times = [once(lambda: score(job, range(case.episodes)))]
     while sum(times) < 1:

@@ -16,16 +16,16 @@ from fsldist.common.hardware import default_device
 from fsldist.data.locate import locate
 from fsldist.data.manifest import Split
 from fsldist.data.shards import read_images
+from fsldist.evaluation.embedding import Embedder
 from fsldist.evaluation.model import Model
+from fsldist.evaluation.provenance import Provenance
 from fsldist.heads import Head
-from fsldist.inference.classifier import Extractor
-from fsldist.inference.decision import Conditioned, hold_out
-from fsldist.inference.defaults import choose_head
+from fsldist.inference.classifier import choose_head
+from fsldist.inference.decision import FittedHead, hold_out
 from fsldist.inference.photos import Photo, Reading, holding
 from fsldist.inference.pipeline import stream
 from fsldist.inference.scenes import find_scenes
 from fsldist.inference.support import Member, Support
-from fsldist.training.trained import Trained
 
 MOST_IMAGES = 30
 REJECTION_RATE = 0.05
@@ -50,7 +50,7 @@ def _features(model: Model, local: bool, split: Split) -> list[list[tuple[str, T
     files = (content for shard in split.shards for content in read_images(split.root, shard))
     by_class = [list(itertools.islice(files, count))[:MOST_IMAGES] for count in split.counts]
     photos = (Photo(None, holding(content)) for content in itertools.chain(*by_class))
-    extractor = Extractor(model, local).tuned_for(default_device())
+    extractor = Embedder(model, local, unit_length=True).tuned_for(default_device())
     outcomes = stream(photos, Reading(model.transform), default_device(), extractor, hashed=True)
     found = ((decoded.perceptual_hash, features) for decoded, features in outcomes)
     return [list(itertools.islice(found, len(contents))) for contents in by_class]
@@ -68,7 +68,7 @@ def _draw(head: Head, pool: list[list[tuple[str, Tensor]]], classes: int, seed: 
     features = [torch.stack([each for _, each in photos]) for photos in shuffled]
     known, unseen = features[:classes], torch.cat(features[classes:])
 
-    def fitted(counts: Sequence[int]) -> tuple[Support, Conditioned, Tensor, Tensor]:
+    def fitted(counts: Sequence[int]) -> tuple[Support, FittedHead, Tensor, Tensor]:
         photos = [
             (Member(y, str(n), "", shuffled[y][n][0]), known[y][n])
             for y, count in enumerate(counts)
@@ -76,7 +76,7 @@ def _draw(head: Head, pool: list[list[tuple[str, Tensor]]], classes: int, seed: 
         ]
         support, rest = Support.of(photos), [images[max(counts) :] for images in known]
         truth = torch.repeat_interleave(torch.tensor(list(map(len, rest))))
-        return support, Conditioned.on(head, support.features, support.labels), torch.cat(rest), truth
+        return support, FittedHead.on(head, support.features, support.labels), torch.cat(rest), truth
 
     _, uneven, rest, truth = fitted([(1, 3, 12)[n % 3] for n in range(classes)])
     uneven_accuracy = (uneven.logits(rest).argmax(dim=1) == truth).float().mean()
@@ -95,7 +95,7 @@ def main(arguments: Sequence[str]) -> None:
     options = tyro.cli(Options, args=arguments)
     split = locate(options.data).split(options.split)
     print(f"| model | head | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
-    for trained in map(Trained, options.models):
+    for trained in map(Provenance, options.models):
         model, features = trained.model(), dict[bool, list[list[tuple[str, Tensor]]]]()
         for text in options.heads:
             head = model.head(choice := choose_head(trained, text))

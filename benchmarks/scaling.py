@@ -8,14 +8,14 @@ from benchmarks.programs import fsldist
 from benchmarks.setting import Setting
 from benchmarks.training import our_rate
 from fsldist.data.sampling import EpisodeSampler
+from fsldist.evaluation.episodes import Task
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.scoring import evaluate
-from fsldist.evaluation.trial import Trial
-from fsldist.models.building import build_backbone
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.resources import Share
-from fsldist.training.config import MetatrainRecipe, PretrainRecipe
+from fsldist.runtime.resources import Allocation
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe
+from fsldist.training.recipes import architectures_of
 
 TRIALS = (2, 6)
 
@@ -24,25 +24,25 @@ def scaling(setting: Setting) -> Iterator[Row]:
     recipe = PretrainRecipe(width=setting.width)
     with Cluster() as cluster:
         cluster.start()
-        one, two = (our_rate(setting, setting.dataset, recipe, 65, Share(count, 1))[0] for count in (1, 2))
+        one, two = (our_rate(setting, setting.dataset, recipe, 65, Allocation(count, 1))[0] for count in (1, 2))
         yield Row("pretraining, 2 workers against 1", one, two, "images/s", "one core each")
         validated = replace(recipe, validations=8)
-        with_validation = our_rate(setting, setting.dataset, validated, 65, Share(1, 1), Share(1, 1))[0]
+        with_validation = our_rate(setting, setting.dataset, validated, 65, Allocation(1, 1), Allocation(1, 1))[0]
         yield Row(
             "1 worker, with validation against without", one, with_validation, "images/s", "the actor is always busy"
         )
 
-        (architecture,) = MetatrainRecipe(backbone="conv4").architectures(84).values()
-        weights = {name: tensor.numpy() for name, tensor in build_backbone(architecture).state_dict().items()}
+        (architecture,) = architectures_of(MetatrainRecipe(backbone="conv4"), 84).values()
+        weights = {name: tensor.numpy() for name, tensor in architecture.build().state_dict().items()}
         model = Model({"backbone": architecture}, {"backbone": weights}, 84, 0)
-        trials = [Trial(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
+        trials = [Task(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
         one, two = (_actor_rate(model, trials, actors) for actors in (1, 2))
         yield Row("WATF episodes, 2 actors against 1", one, two, "episodes/s", "one core each")
 
 
-def _actor_rate(model: Model, trials: list[Trial], actors: int, episodes: int = 80) -> float:
+def _actor_rate(model: Model, trials: list[Task], actors: int, episodes: int = 80) -> float:
     with Cluster() as cluster:
-        pool = cluster.pool(Share(actors, 1))
+        pool = cluster.pool(Allocation(actors, 1))
         evaluate(model, trials, 10, pool)  # Enough that every actor loads its kernel.
         return episodes / once(lambda: evaluate(model, trials, episodes, pool))
 

@@ -17,11 +17,11 @@ from fsldist.data.manifest import Dataset, Description, open_dataset
 from fsldist.data.sources.sample import Sample
 from fsldist.data.transforms import evaluation_transform, training_transform
 from fsldist.data.writer import write_dataset
-from fsldist.models.building import build_backbones
+from fsldist.models.architecture import build_backbones
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.runtime.nodes import ready_node
-from fsldist.training.config import Recipe
+from fsldist.runtime.evaluate_run import ready_node
+from fsldist.settings.recipe import Recipe
 from fsldist.training.experiment import Experiment
 
 

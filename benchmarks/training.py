@@ -19,23 +19,24 @@ from fsldist.common.hardware import autocast, default_device
 from fsldist.common.parallel import usable_cores
 from fsldist.data.manifest import Dataset
 from fsldist.data.sampling import BatchSampler, EpisodeSampler, Sampler
-from fsldist.evaluation.trial import Trial
-from fsldist.evaluation.validation import validate
+from fsldist.evaluation.scoring import validate
+from fsldist.methods import Setup
 from fsldist.models.backbone import descriptors
-from fsldist.models.building import build_backbone
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.launch import launch_training
-from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import Request, Share, plan_training
-from fsldist.training.config import MetatrainRecipe, PretrainRecipe, Recipe
+from fsldist.runtime.evaluate_run import ready_node
+from fsldist.runtime.resources import Allocation, plan_training
+from fsldist.runtime.train_run import launch_training
+from fsldist.settings.options import Execution
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe, Recipe
+from fsldist.settings.shipped import SHIPPED
 from fsldist.training.events import Candidate, Event, Progress
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job
-from fsldist.training.recipes import SHIPPED
+from fsldist.training.recipes import architectures_of
 
 ON_GPU = torch.cuda.is_available()
-HERE = Share(0)
+HERE = Allocation(0)
 
 
 def our_rate(
@@ -43,25 +44,25 @@ def our_rate(
     data: Dataset,
     recipe: Recipe,
     steps: int,
-    workers: Share = HERE,
-    actors: Share = HERE,
+    workers: Allocation = HERE,
+    actors: Allocation = HERE,
     **options: Any,
 ) -> tuple[float, float]:
     """Images a second and TFLOP a second, as the loop logs them, without its first interval. options: of `Job`."""
     recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers.count))
     experiment = Experiment(recipe if actors.count else replace(recipe, validations=0), data)
     run = Run(setting.fresh())
-    experiment.start(run, max(1, workers.count))
+    experiment.begin(run, max(1, workers.count))
     usual: dict[str, Any] = {"checkpoint_seconds": 1e9, "compiling_seconds": 0}
     job, events = Job(run, data.split("train"), **usual | options), list[Event]()
     with Cluster() as cluster, ThreadPoolExecutor(1) as thread:
         cluster.on_every_node(ready_node, run.root, experiment.decodings())
-        pool, val = cluster.pool(actors), experiment.val_sampler()
+        pool, val = cluster.pool(actors), experiment.val_task()
 
         def emit(event: Event) -> None:
             events.append(event)
             if val and isinstance(event, Candidate):
-                thread.submit(validate, run, event.step, Trial(recipe.head_choice, val), recipe.val_episodes, pool)
+                thread.submit(validate, run, event.step, val, recipe.val_episodes, pool)
 
         launch_training(job, cluster, workers, emit)
         thread.shutdown(cancel_futures=True)
@@ -106,10 +107,10 @@ def plain_rate(
 
 def plain_pretraining(data: Dataset, recipe: PretrainRecipe, steps: int, bf16: bool = False) -> float:
     split, size = data.split("train"), data.description.size
-    model = PlainFusion(recipe.architectures(size), len(split.classes), size, recipe)
+    model = PlainFusion(Setup(recipe, architectures_of(recipe, size), len(split.classes), size))
     optimizer = torch.optim.SGD(model.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
     sampler = BatchSampler(split, recipe.batch_size, 0)
-    return plain_rate(data, sampler, model, optimizer, lambda x, y: model(x, y, 1.0)[0], steps, bf16)
+    return plain_rate(data, sampler, model, optimizer, lambda x, y: model(model.views(x), y, 1.0)[0], steps, bf16)
 
 
 def pretraining(setting: Setting) -> Iterator[Row]:
@@ -138,7 +139,7 @@ def _pretraining(setting: Setting, data: Dataset) -> Iterator[Row]:
         )
     if setting.workers:
         with Cluster() as cluster:
-            workers = plan_training(cluster.nodes(), Request(setting.workers, 0), None).workers
+            workers = plan_training(cluster.nodes(), Execution(workers=setting.workers, actors=0), None).workers
         ours, flops = our_rate(setting, data, recipe, 45, workers)
         yield Row(f"{task}, {setting.workers} Ray workers", plain, ours, "images/s", f"{flops:.3g} TFLOP/s")
 
@@ -154,8 +155,8 @@ def episodes(setting: Setting) -> Iterator[Row]:
 def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
     """Episodes a second."""
     sampler = EpisodeSampler(data.split("train"), recipe.ways, recipe.shots, recipe.queries, 0)
-    (architecture,) = recipe.architectures(data.description.size).values()
-    model = build_backbone(architecture)
+    (architecture,) = architectures_of(recipe, data.description.size).values()
+    model = architecture.build()
     targets = torch.tensor(sampler.labels[sampler.support_size :], device=default_device())
 
     def loss(images: Tensor, _: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "set runs or heads side by side, paired by episode",
     "study": "train and print one of the papers' tables",
     "report": "write one HTML page of results and figures",
+    "convert": "make a run of another code base's checkpoint",
     "fit": "make a classifier from a few photos a class",
     "predict": "classify images with it",
     "export": "write it as ONNX",

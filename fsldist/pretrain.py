@@ -1,13 +1,16 @@
-"""Pretrain the local/global pair, choose its best checkpoint on val, and test that once."""
+"""Pretrain the local/global pair or a method of your own, choose the best checkpoint on val, and test that once."""
 
 from collections.abc import Sequence
 
-from fsldist.cli.parsing import run
-from fsldist.cli.training import Launch, parse_training, run_training
+from fsldist import api
+from fsldist.cli.parsing import parse_training, run
+from fsldist.cli.printing import print_run
+from fsldist.settings.options import PretrainOptions
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_training(*parse_training("pretrain", __doc__, arguments, Launch))
+    options = parse_training("pretrain", __doc__, arguments, PretrainOptions)
+    print_run(api.pretrain(**options))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import jsonschema
 import pytest
 import yaml
 
-from fsldist.cli.training import Launch, parse_training
+from fsldist.cli.parsing import parse_training
+from fsldist.settings.options import PretrainOptions
 
 FOLDER = Path(__file__).parents[1] / "cluster"
 
@@ -33,8 +34,8 @@ def test_the_ray_job_has_a_token_no_public_service_and_a_command_that_parses():
     assert cluster["authOptions"] == {"mode": "token"}
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert f"ray=={cluster['rayVersion']}" in (FOLDER / "Dockerfile").read_text()
-    launch, _ = parse_training("pretrain", "", shlex.split(job["entrypoint"])[3:], Launch)
-    assert launch.workers <= cluster["workerGroupSpecs"][0]["maxReplicas"]
+    options = parse_training("pretrain", "", shlex.split(job["entrypoint"])[3:], PretrainOptions)
+    assert options["workers"] <= cluster["workerGroupSpecs"][0]["maxReplicas"]
 
 
 def test_the_image_finds_the_driver_on_gke_and_has_the_extras_that_commands_need():

@@ -3,6 +3,8 @@
 import functools
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -63,3 +65,16 @@ def uses_bf16(device: torch.device, precision: Precision) -> bool:
 def autocast(device: torch.device, bf16: bool) -> torch.autocast:
     # A CUDA graph must not capture cached casts of the weights.
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
+
+
+@contextmanager
+def without_tf32(applies: bool) -> Iterator[None]:
+    """Left to itself, cuDNN rounds the inputs of fp32 convolutions to 10 bits."""
+    if not applies:
+        yield
+        return
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before

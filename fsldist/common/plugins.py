@@ -1,62 +1,168 @@
-"""Heads and backbones that are one file each, a user's among them.
+"""Heads, methods and backbones by name: ours, a user's files, and classes that a program passes.
 
-A user's files lie in a folder `fsldist_heads/` or `fsldist_backbones/` on Python's path. A stored run or classifier
-holds only a name from these folders, so loading one cannot run code that the user did not put there.
+A user's files lie in a folder such as `fsldist_heads/` on Python's path. A stored run or classifier holds only a name,
+so loading one cannot run code that the user did not put there.
 """
 
-import ast
 import hashlib
 import importlib
+import inspect
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
 
-from fsldist.common.errors import UserError
+from fsldist.common.errors import UserError, unknown
+from fsldist.common.hashing import fingerprint
+
+OWN_PACKAGES = ("fsldist_heads", "fsldist_methods", "fsldist_backbones")
+
+
+class Plugin(NamedTuple):
+    kind: Any
+    """The class."""
+    code: str | None = None
+    """A hash of a user's code. Editing that makes another experiment, and other results."""
+
+
+PassedClasses = dict[tuple[str, str], Plugin]
+passed_classes: PassedClasses = {}
+"""By what each is and its name. Ray's processes are sent a copy."""
+_hashes_at_import: dict[str, str] = {}
+_registries: list["Registry"] = []
 
 
 @dataclass(frozen=True)
-class Plugin:
-    module: str
-    path: Path
+class Registry:
+    """Each file is one plugin: its name is the file's, and its class is the file's last."""
 
-    @property
-    def source_hash(self) -> str:
-        return hashlib.sha256(self.path.read_bytes()).hexdigest()[:16]
+    what: str
+    base: type
+    shipped_package: str | None = None
+    other_names: tuple[str, ...] = ()
+    """Those that are taken, though no file has them."""
 
-    def _body(self) -> list[ast.stmt]:
-        """Of the file's last class, read without importing it, and torch with it."""
-        classes = [node for node in ast.parse(self.path.read_bytes(), self.path).body if isinstance(node, ast.ClassDef)]
-        return classes[-1].body if classes else []
+    def __post_init__(self) -> None:
+        _registries.append(self)
 
-    def arguments(self) -> list[str]:
-        for node in self._body():
-            if isinstance(node, ast.FunctionDef) and node.name == "__init__":
-                return [argument.arg for argument in node.args.args[1:] + node.args.kwonlyargs]
-        return []
+    def shipped(self) -> list[str]:
+        return sorted(set(_files(self.shipped_package)) - {"base"}) if self.shipped_package else []
 
-    def states(self, line: str) -> bool:
-        return line in map(ast.unparse, self._body())
+    def __getitem__(self, name: str) -> Plugin:
+        own, taken = _files(f"fsldist_{self.what}s"), [*self.shipped(), *self.other_names]
+        for clash in own.keys() & taken:
+            raise UserError(f"{own[clash]} has the name of one of fsldist's own. Rename it.")
+        if name in self.shipped():
+            return Plugin(self._last_class(importlib.import_module(f"{self.shipped_package}.{name}")))
+        if (self.what, name) in passed_classes:
+            return passed_classes[self.what, name]
+        if name not in own:
+            raise UserError(
+                f"{unknown(self.what, name, [*taken, *own])} Your own is a file in a folder fsldist_{self.what}s/ on "
+                "PYTHONPATH, or a class that this program has passed to fsldist.api."
+            )
+        module = _imported_as_it_is_now(f"fsldist_{self.what}s.{name}")
+        return Plugin(self._last_class(module), _hash_of_files(module))
 
-    def load(self, base: type) -> Any:
-        """The file's last class."""
-        members = vars(importlib.import_module(self.module)).values()
-        classes = [member for member in members if isinstance(member, type) and member.__module__ == self.module]
-        if not (classes and issubclass(classes[-1], base)):
-            raise UserError(f"The last class in {self.path} must derive from {base.__module__}.{base.__name__}.")
+    def name_of(self, kind: type) -> str:
+        """Makes a class known by name in this process, unless it is a file's already."""
+        package, _, name = kind.__module__.rpartition(".")
+        if package in (self.shipped_package, f"fsldist_{self.what}s") and self[name].kind.__name__ == kind.__name__:
+            return name
+        if (name := kind.__name__.lower()) in (*self.shipped(), *self.other_names):
+            raise UserError(f"The class {kind.__name__} has the name of one of fsldist's own. Rename it.")
+        passed_classes[self.what, name] = Plugin(kind, fingerprint(_described(kind, kind.__module__, set())))
+        return name
+
+    def _last_class(self, module: ModuleType) -> type:
+        classes = [
+            each for each in vars(module).values() if isinstance(each, type) and each.__module__ == module.__name__
+        ]
+        if not (classes and issubclass(classes[-1], self.base)):
+            base = f"{self.base.__module__}.{self.base.__name__}"
+            raise UserError(f"The last class in {module.__file__} must derive from {base}.")
         return classes[-1]
 
 
-def plugins(package: str) -> dict[str, Plugin]:
-    """The files of a package by name. It is not imported."""
+def name_of_class(kind: type) -> str:
+    """As what it derives from: a head, a method or, if it is any other module, a backbone."""
+    if not (fitting := [registry for registry in _registries if issubclass(kind, registry.base)]):
+        raise UserError(f"{kind.__name__} must derive from fsldist.heads.Head, fsldist.methods.Method or nn.Module.")
+    return max(fitting, key=lambda registry: len(registry.base.__mro__)).name_of(kind)
+
+
+def _files(package: str) -> dict[str, Path]:
     spec = find_spec(package)
     files = [file for folder in (spec and spec.submodule_search_locations) or [] for file in Path(folder).glob("*.py")]
     # Backwards, since Python takes the first on its path.
-    return {file.stem: Plugin(f"{package}.{file.stem}", file) for file in reversed(files) if file.stem[0].isalpha()}
+    return {file.stem: file for file in reversed(files) if file.stem[0].isalpha()}
 
 
-def own_plugins(package: str, taken: list[str]) -> dict[str, Plugin]:
-    own = plugins(package)
-    for name in set(own) & set(taken):
-        raise UserError(f"{own[name].path} has the name of one of fsldist's own. Rename it.")
-    return own
+def _own_modules() -> list[ModuleType]:
+    return [sys.modules[name] for name in _hashes_at_import if name in sys.modules]
+
+
+def _hash_of_file(module: ModuleType) -> str:
+    path = Path(str(module.__file__))
+    return hashlib.sha256(path.read_bytes() if path.exists() else b"").hexdigest()[:16]
+
+
+def _imported_as_it_is_now(name: str) -> ModuleType:
+    """A notebook outlives an edit, and must not store the old code's results under the new code's hash."""
+    if any(_hash_of_file(module) != _hashes_at_import[module.__name__] for module in _own_modules()):
+        for module in _own_modules():
+            del sys.modules[module.__name__]
+            Path(vars(module).get("__cached__") or "no file").unlink(missing_ok=True)  # It counts whole seconds.
+    was_imported = name in sys.modules
+    module = importlib.import_module(name)
+    for each in _imported_by(module, {}).values():
+        if not was_imported or each.__name__ not in _hashes_at_import:
+            _hashes_at_import[each.__name__] = _hash_of_file(each)
+    return module
+
+
+def _imported_by(module: ModuleType, found: dict[str, ModuleType]) -> dict[str, ModuleType]:
+    """The module, and those in the user's folders from which it takes a class, a function or the whole."""
+    found[module.__name__] = module
+    for member in list(vars(module).values()):
+        name = member.__name__ if inspect.ismodule(member) else str(getattr(member, "__module__", ""))
+        if name.startswith(tuple(f"{package}." for package in OWN_PACKAGES)) and name not in found:
+            _imported_by(importlib.import_module(name), found)
+    return found
+
+
+def _hash_of_files(module: ModuleType) -> str:
+    first, *others = map(_hash_of_file, _imported_by(module, {}).values())
+    return fingerprint(first, *others) if others else first
+
+
+def _described(thing: Any, module: str, seen: set[int]) -> object:
+    """What a class does, as plain data. A notebook's has no file, and its cell's name changes with each run."""
+
+    def each_of(things: Iterable[Any]) -> list[object]:
+        return [_described(each, module, seen) for each in things]
+
+    if isinstance(thing, staticmethod | classmethod | property):
+        thing = getattr(thing, "fget", None) or thing.__func__  # type: ignore[union-attr]
+    if isinstance(thing, CodeType):
+        return [thing.co_code.hex(), thing.co_names, each_of(thing.co_consts)]
+    if isinstance(thing, dict):
+        return [list(map(str, thing)), each_of(thing.values())]
+    if isinstance(thing, list | tuple):
+        return each_of(thing)
+    if isinstance(thing, int | float | str | None):
+        return thing
+    if not (inspect.isclass(thing) or inspect.isfunction(thing)):
+        return type(thing).__name__
+    if thing.__module__ != module or id(thing) in seen:
+        return thing.__qualname__
+    seen.add(id(thing))
+    if inspect.isclass(thing):
+        members = {name: member for name, member in vars(thing).items() if callable(member) or name[:2] != "__"}
+        return each_of([thing.__bases__, members])
+    function = inspect.unwrap(thing)
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    return each_of([function.__code__, function.__defaults__, function.__kwdefaults__, used])

@@ -64,6 +64,10 @@ class Table:
         )
 
 
+def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
+    return f"{mean:{sign}.2f}" + ("" if ci95 is None else f" ± {ci95:.2f}")
+
+
 def csv_line(values: Iterable[object]) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
     cells = [f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v for v in values]

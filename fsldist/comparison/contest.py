@@ -1,54 +1,49 @@
 """What a comparison scores: contenders, each over its seeds, with every feature made once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
 from fsldist.common.errors import UserError
-from fsldist.common.hashing import fingerprint
+from fsldist.comparison.paired import Row, paired_rows, refuse_unpaired
+from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.training.trained import Scoring, Trained
-
-if TYPE_CHECKING:
-    from fsldist.comparison.paired import Row
-    from fsldist.data.sampling import EpisodeSampler
-    from fsldist.runs.results import Result
+from fsldist.evaluation.provenance import Provenance, Scoring
+from fsldist.runs.identity import Identity
+from fsldist.runs.results import Result
 
 MOST_FOLDERS = 3
-Scorer = Callable[[Sequence[Scoring]], list[list["Result"]]]
+Scorer = Callable[[Sequence[Scoring]], list[list[Result]]]
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A line of a table on one kind of episode, before it is scored."""
+    """A row of a table on one kind of episode, before it is scored."""
 
     name: str
-    seeds: Sequence[Trained]
+    seeds: Sequence[Provenance]
     network: str
     head: HeadChoice
-    sampler: "EpisodeSampler"
+    sampler: EpisodeSampler
     against: str | None = None
-    more: "Row" = field(default_factory=dict)
+    more: Row = field(default_factory=dict)
 
 
-def by_experiment(models: Sequence[Trained]) -> dict[str, list[Trained]]:
-    """Runs that differ in their seed alone are one experiment, under the name of the first."""
-    groups: dict[str, list[Trained]] = {}
+def by_experiment(models: Sequence[Provenance]) -> dict[str, list[Provenance]]:
+    """Runs that differ only in their seeds, at any stage, are one experiment, under the name of the first."""
+    groups: dict[tuple[str, int], list[Provenance]] = defaultdict(list)
+    times_met: Counter[tuple[str, str]] = Counter()
     for model in {str(model.run.root) if model.run else model.source: model for model in models}.values():
-        identity, record = model.source, model.record
-        if record:
-            start = (record.init or {}).get("weights")
-            identity = fingerprint(asdict(model.recipe) | {"seed": 0}, record.data_fingerprint, start, record.own_code)
-        # Two runs of one seed are no two seeds.
-        while any(model.recipe.seed == other.recipe.seed for other in groups.get(identity, [])):
-            identity += " again"
-        groups.setdefault(identity, []).append(model)
+        identity = Identity.of(model.record, requested=False) if model.record else None
+        experiment, seeds = (identity.experiment, identity.seeds) if identity else (model.source, "")
+        # A second run with the same seeds says nothing about their spread, so it gets a row of its own.
+        groups[experiment, times_met[experiment, seeds]].append(model)
+        times_met[experiment, seeds] += 1
     titles = _distinct_titles([seeds[0] for seeds in groups.values()])
     return dict(zip(titles, groups.values(), strict=True))
 
 
-def _distinct_titles(models: Sequence[Trained]) -> list[str]:
+def _distinct_titles(models: Sequence[Provenance]) -> list[str]:
     """Each with as few folders as tell it from the others: alice/run and bob/run."""
     titles = []
     for number, model in enumerate(models, start=1):
@@ -59,32 +54,31 @@ def _distinct_titles(models: Sequence[Trained]) -> list[str]:
     return titles
 
 
-def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) -> list["Row"]:
+def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) -> list[Row]:
     """Contenders with the same number of shots are compared."""
-    from fsldist.comparison.paired import Entrant, paired_rows, refuse_unpaired
-
-    heats: dict[int, list[Contender]] = defaultdict(list)
-    wanted: dict[tuple[Trained, str], list[Contender]] = defaultdict(list)
+    by_shots: dict[int, list[Contender]] = defaultdict(list)
+    by_model: dict[tuple[Provenance, str], list[Contender]] = defaultdict(list)
     for contender in contenders:
-        heats[contender.sampler.shots].append(contender)
+        by_shots[contender.sampler.shots].append(contender)
         for model in contender.seeds:
-            wanted[model, contender.network].append(contender)
-    for heat in heats.values():
-        if len({contender.name for contender in heat}) < len(heat):
-            raise UserError("Two lines of the table have the same name.")
-        refuse_unpaired({_described(c): c.sampler.fingerprint(c.seeds[0].input_size) for c in heat})
+            by_model[model, contender.network].append(contender)
+    for alike in by_shots.values():
+        if len({contender.name for contender in alike}) < len(alike):
+            raise UserError("Two rows of the table have the same name.")
+        refuse_unpaired({_described(c): c.sampler.fingerprint(c.seeds[0].input_size) for c in alike})
     scorings = [
-        Scoring(model, model.networks(network), [model.trial(c.head, c.sampler) for c in lines], episodes)
-        for (model, network), lines in wanted.items()
+        Scoring(model, model.networks(network), [model.task(c.head, c.sampler) for c in its_contenders], episodes)
+        for (model, network), its_contenders in by_model.items()
     ]
     results = defaultdict(list)
-    for lines, scored in zip(wanted.values(), scorer(scorings), strict=True):
-        for contender, result in zip(lines, scored, strict=True):
+    for its_contenders, scored in zip(by_model.values(), scorer(scorings), strict=True):
+        for contender, result in zip(its_contenders, scored, strict=True):
             results[contender.name, contender.sampler.shots].append(result)
-    entrants = (
-        [Entrant(c.name, results[c.name, shots], c.against, c.more) for c in heat] for shots, heat in heats.items()
-    )
-    return [row for heat in entrants for row in paired_rows(heat)]
+    rows = []
+    for shots, alike in by_shots.items():
+        paired = paired_rows({c.name: results[c.name, shots] for c in alike}, {c.name: c.against for c in alike})
+        rows += [row | contender.more for row, contender in zip(paired, alike, strict=True)]
+    return rows
 
 
 def _described(contender: Contender) -> str:

@@ -1,46 +1,75 @@
-"""A study on one data set: the runs that it needs, each once, and the lines of its table."""
+"""A study on one data set: the runs that it needs, each once, and the rows of its table."""
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from fsldist.common.errors import UserError, unknown
 from fsldist.common.storage import Location
 from fsldist.comparison.contest import Contender
-from fsldist.comparison.study import Line, Study
+from fsldist.comparison.study import Study, StudyRow
 from fsldist.data.cards import benchmark_names, load_card
 from fsldist.data.manifest import Dataset
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.seen import TrainingClasses, copies_within, how_to_leave_out, images_of
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.provenance import Provenance
+from fsldist.runs.checkpoints import is_finished
 from fsldist.runs.run import Run
-from fsldist.training.config import Recipe
-from fsldist.training.experiment import EPISODE_SEED, Experiment
-from fsldist.training.trained import Trained
+from fsldist.settings.recipe import Recipe
+from fsldist.training.experiment import Experiment, Start, usual_network
 
 
 @dataclass(frozen=True)
 class Grid:
     study: Study
-    base: Recipe
-    recipe_name: str
+    recipes: dict[str, Recipe]
+    """What the rows change, by command."""
+    recipe_names: dict[str, str]
     data: Dataset
     scored_data: Dataset
-    seeds: Sequence[int]
+    seeds: int
     folder: Location
     """Runs are named by what they train, so rows and studies that share this folder share them."""
+    init: Provenance | None = None
+    """What the rows with no pretraining of their own start from."""
+    init_network: str | None = None
 
-    def _runs_of(self, line: Line, shots: int) -> dict[Run, Experiment]:
-        experiments = [Experiment.of(line.recipe(self.base, shots, seed), self.data) for seed in self.seeds]
-        return {Run(self.folder / each.folder_name(self.recipe_name)): each for each in experiments}
+    def _cells(self) -> Iterator[tuple[StudyRow, int]]:
+        return ((row, shots) for shots in self.study.shots for row in self.study.row)
 
-    @functools.cached_property
-    def runs(self) -> dict[Run, Experiment]:
-        needed = (self._runs_of(line, shots) for shots in self.study.shots for line in self.study.row)
-        return {run: experiment for runs in needed for run, experiment in runs.items()}
+    def _run_of(self, experiment: Experiment) -> Run:
+        return Run(self.folder / experiment.folder_name(self.recipe_names[experiment.recipe.command]))
+
+    def _pretraining(self, row: StudyRow, seed: int) -> Experiment:
+        return Experiment.of(row.pretraining_recipe(self.recipes["pretrain"], seed), self.data)
+
+    def _scored(self, row: StudyRow, shots: int, seed: int) -> Experiment:
+        """seed: counted from the recipe's own. Until its pretraining is done, its start has no weights."""
+        if not row.metatrain:
+            return self._pretraining(row, seed)
+        recipe = row.recipe(self.recipes[self.study.command], seed).for_a_test_at(shots)
+        init, network, head = self.init, row.init_network or self.init_network, HeadChoice.of(recipe).name
+        if row.pretrain is not None:
+            first = self._pretraining(row, seed)
+            network = network or usual_network(list(first.networks))
+            if network not in first.networks:
+                raise unknown("network", network, first.networks)
+            if not is_finished(self._run_of(first)):
+                return Experiment.of(recipe, self.data, Start(first.networks[network], TrainingClasses({})))
+            init = Provenance(str(self._run_of(first).root), home=str(self.data.root))
+        return Experiment.of(recipe, self.data, Start.of(init, network, head) if init else None)
+
+    def pretraining_runs(self) -> dict[Run, Experiment]:
+        """Those that must be finished before `scored_runs` is asked."""
+        rows = [row for row in self.study.row if row.pretrain is not None]
+        return {self._run_of(each): each for each in (self._pretraining(r, s) for r in rows for s in range(self.seeds))}
+
+    def scored_runs(self) -> dict[Run, Experiment]:
+        experiments = (self._scored(row, shots, seed) for row, shots in self._cells() for seed in range(self.seeds))
+        return {self._run_of(each): each for each in experiments}
 
     def _sampler(self, recipe: Recipe, shots: int) -> EpisodeSampler:
-        split = self.scored_data.split(self.study.split)
-        return EpisodeSampler(split, recipe.ways, shots, recipe.queries, EPISODE_SEED)
+        return EpisodeSampler.of(self.scored_data.split(self.study.split), replace(recipe.val_protocol, shots=shots))
 
     def check(self) -> None:
         """Finds now what would otherwise fail when all is trained."""
@@ -49,42 +78,37 @@ class Grid:
             seen = copies_within(self.data, scored)
         else:
             seen = TrainingClasses(trained_on.marked_classes, images_of(trained_on, with_looks=True)).seen_in(scored)
-        if seen:
+        if seen := seen or (self.init.training_classes().seen_in(scored) if self.init else []):
             raise UserError(
                 f"{len(seen)} of the classes to be scored are training classes, {seen[0]!r} among them. "
                 f"{how_to_leave_out(self.scored_data, seen)}"
             )
-        for run, experiment in self.runs.items():
+        for run, experiment in (self.pretraining_runs() | self.scored_runs()).items():
             experiment.record_in(run)
             experiment.check()
-        for shots in self.study.shots:
-            for line in self.study.row:
-                experiment = next(iter(self._runs_of(line, shots).values()))
-                self._sampler(experiment.recipe, shots)
-                if line.network not in (known := [*experiment.networks, "both"]):
-                    raise unknown("network", line.network, known)
-                positions = next(iter(experiment.networks.values())).shape(self.data.description.size)[0]
-                experiment.recipe.head_choice.changed(line.head).check(shots, positions)
+        for row, shots in self._cells():
+            experiment = self._scored(row, shots, 0)
+            self._sampler(experiment.recipe, shots)
+            if row.network not in (known := [*experiment.networks, "both"]):
+                raise unknown("network", row.network, known)
+            head, network = HeadChoice.of(experiment.recipe).changed(row.head), next(iter(experiment.networks.values()))
+            head.check_on(network, self.data.description.size, shots)
 
     def contenders(self) -> list[Contender]:
         found = []
-        for shots in self.study.shots:
-            for line in self.study.row:
-                seeds = [
-                    Trained(str(run.root), str(self.scored_data.root), home=str(self.data.root))
-                    for run in self._runs_of(line, shots)
-                ]
-                recipe = seeds[0].recipe
-                head, sampler = recipe.head_choice.changed(line.head), self._sampler(recipe, shots)
-                more = {"reported": self._reported(line, sampler)}
-                found.append(Contender(line.name, seeds, line.network, head, sampler, line.against, more))
+        for row, shots in self._cells():
+            runs = (self._run_of(self._scored(row, shots, seed)) for seed in range(self.seeds))
+            seeds = [Provenance(str(run.root), str(self.scored_data.root), home=str(self.data.root)) for run in runs]
+            sampler = self._sampler(seeds[0].recipe, shots)
+            more = {"reported": self._reported(row, sampler)}
+            found.append(Contender(row.name, seeds, row.network, seeds[0].head(row.head), sampler, row.against, more))
         return found
 
-    def _reported(self, line: Line, sampler: EpisodeSampler) -> float | None:
+    def _reported(self, row: StudyRow, sampler: EpisodeSampler) -> float | None:
         """Only beside the paper's own benchmark and kind of episode."""
         trained_on, scored_on = _benchmark(self.data), _benchmark(self.scored_data)
         is_alike = (sampler.ways, self.study.split) == (5, "test") and scored_on == (self.study.test_data or trained_on)
-        figures = line.reported.get(trained_on or "") if is_alike else None
+        figures = row.reported.get(trained_on or "") if is_alike else None
         return dict(zip((1, 5), figures, strict=True)).get(sampler.shots) if figures else None
 
 

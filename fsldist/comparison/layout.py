@@ -3,9 +3,8 @@
 import json
 from collections.abc import Callable, Sequence
 
-from fsldist.common.tables import Format, Table, as_csv
+from fsldist.common.tables import Format, Table, as_csv, with_interval
 from fsldist.comparison.paired import Row
-from fsldist.evaluation.statistics import with_interval
 
 _COLUMNS: dict[str, tuple[str, Callable[[Row], str]]] = {
     "accuracy": ("{shots}-shot", lambda row: with_interval(row["accuracy"], row["ci95"])),
@@ -34,20 +33,21 @@ def _table(rows: Sequence[Row], title: str) -> Table:
     ]
     costs = [key for key in _COSTS if key in rows[0]]
     baselines = list(dict.fromkeys(row["against"] for row in rows if row["against"]))
+    shows_against = len(baselines) > 1
 
     def line(name: str, first: Row) -> list[str]:
         labels = [label for label in ("transductive", "pretrained") if first[label]]
         found = [(cells.get((name, shots), {}), key) for shots, key in columns]
         return [
             name + (f" ({', '.join(labels)})" if labels else ""),
-            *[first["against"] or ""] * (len(baselines) > 1),
+            *([first["against"] or ""] if shows_against else []),
             *("" if row.get(key) is None else _COLUMNS[key][1](row) for row, key in found),
             *(_COSTS[key][1].format(first[key]) for key in costs),
         ]
 
-    header = ["", *["against"] * (len(baselines) > 1), *(_COLUMNS[key][0].format(shots=s) for s, key in columns)]
+    header = ["", *(["against"] if shows_against else []), *(_COLUMNS[key][0].format(shots=s) for s, key in columns)]
     first = rows[0]
-    what = f"{first['data']}, {first['split']} split, {first['ways']}-way, {first['episodes']:,} episodes"
+    what = "{data}, {split} split, {ways}-way, {queries} queries a class, {episodes:,} episodes".format_map(first)
     body = [line(name, row) for name, row in lines.items()]
     return Table(
         f"{title}: {what}" if title else what,
@@ -65,12 +65,13 @@ def _notes(rows: Sequence[Row], shown: set[str], baselines: list[str]) -> list[s
         '"Over seeds" is the 95% interval of a difference over training seeds.': "difference_seed_ci95" in shown,
         "They do not cover the training seed.": "difference" in shown and "difference_seed_ci95" not in shown,
         "The paper's figures are for its own recipe and budget.": "reported" in shown,
+        "Some features were made in bf16, and others in fp32.": len({row.get("precision") for row in rows}) > 1,
         "A pretrained backbone may have seen these classes.": any(row["pretrained"] for row in rows),
     }
     return [" ".join(note for note, applies in notes.items() if applies)]
 
 
-def render(rows: Sequence[Row], form: Format, title: str = "") -> str:
+def render(rows: Sequence[Row], form: Format) -> str:
     if form in ("json", "csv"):
         return json.dumps(rows, indent=2) if form == "json" else as_csv(rows)
-    return "\n\n".join(getattr(table, form)() for table in tables(rows, title))
+    return "\n\n".join(getattr(table, form)() for table in tables(rows, rows[0].get("study", "")))

@@ -1,7 +1,6 @@
 """Differences between results on the very same episodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,9 @@ from fsldist.evaluation.statistics import mean_and_ci95, welch_ci95
 from fsldist.runs.results import Result
 
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """One line of a table, on one kind of episode."""
-
-    name: str
-    results: Sequence[Result]
-    """One for each training seed."""
-    against: str | None = None
-    """The entrant that it is compared with. None: the first."""
-    more: Row = field(default_factory=dict)
+SHOWN_CONDITIONS = (
+    "head", "ways", "shots", "queries", "transductive", "pretrained", "precision", "data", "split", "fingerprint",
+)  # fmt: skip
 
 
 def refuse_unpaired(fingerprints: dict[str, str]) -> None:
@@ -48,22 +38,22 @@ def _require_paired(results: dict[str, Result]) -> None:
         )
 
 
-def paired_rows(entrants: Sequence[Entrant]) -> list[Row]:
-    """The rows of `compare --json`, in percent, on the episodes that all results have."""
-    results = {f"{e.name} ({n + 1})": result for e in entrants for n, result in enumerate(e.results)}
-    _require_paired(results)
-    episodes = min(len(result.accuracies) for result in results.values())
-    scores = {e.name: 100 * np.stack([result.accuracies[:episodes] for result in e.results]) for e in entrants}
+def paired_rows(results: Mapping[str, Sequence[Result]], against: Mapping[str, str | None]) -> list[Row]:
+    """The rows of `compare --json`, in percent, on the episodes that all results have.
+
+    results: by a row's name, one for each training seed. against: the row that each is compared with, else the first.
+    """
+    _require_paired({f"{name} ({n + 1})": result for name in results for n, result in enumerate(results[name])})
+    episodes = min(len(result.accuracies) for seeds in results.values() for result in seeds)
+    scores = {name: 100 * np.stack([result.accuracies[:episodes] for result in results[name]]) for name in results}
     rows = []
-    for entrant in entrants:
-        own, conditions = scores[entrant.name], entrant.results[0].conditions
-        against = entrant.against or entrants[0].name
+    for name, own in scores.items():
+        other, conditions = against.get(name) or next(iter(results)), results[name][0].conditions
         accuracy, ci95 = mean_and_ci95(own.mean(axis=0))
-        row = {"name": entrant.name, "accuracy": accuracy, "ci95": ci95, "seeds": len(own)}
+        row = {"name": name, "accuracy": accuracy, "ci95": ci95, "seeds": len(own)}
         row["seed_sd"] = float(own.mean(axis=1).std(ddof=1)) if len(own) > 1 else None
-        row |= _difference(own, scores[against], against if against != entrant.name else None)
-        shown = ("head", "ways", "shots", "queries", "transductive", "pretrained", "data", "split", "fingerprint")
-        rows.append(row | {"episodes": episodes} | {key: getattr(conditions, key) for key in shown} | entrant.more)
+        row |= _difference(own, scores[other], other if other != name else None)
+        rows.append(row | {"episodes": episodes} | {key: getattr(conditions, key) for key in SHOWN_CONDITIONS})
     return rows
 
 

@@ -6,20 +6,26 @@ from typing import Annotated, Any, Literal
 from annotated_types import MinLen
 from pydantic import ConfigDict, with_config
 
-from fsldist.common.bounds import Counts, Positive
 from fsldist.common.errors import UserError, unknown
-from fsldist.common.settings import checked, named_file, read_toml
 from fsldist.common.storage import shipped
-from fsldist.training.config import MetatrainRecipe, Recipe
+from fsldist.settings.bounds import Counts, Positive
+from fsldist.settings.checking import checked, named_file, read_toml
+from fsldist.settings.recipe import Recipe
 from fsldist.training.recipes import changed_recipe
 
 
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
-class Line:
+class StudyRow:
     name: str
     train: dict[str, Any] = field(default_factory=dict)
-    """Fields of the recipe."""
+    """Settings of the recipe."""
+    pretrain: dict[str, Any] | None = None
+    """In a study of `metatrain`, the settings of a pretraining run that the row starts from."""
+    metatrain: bool = True
+    """If false, that pretraining run is scored as it is."""
+    init_network: str | None = None
+    """The network of the pretraining run that episodic training starts from. None: local."""
     scale: dict[str, Positive] = field(default_factory=dict)
     """Factors for fields of the recipe."""
     network: str = "both"
@@ -29,22 +35,24 @@ class Line:
     reported: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The paper's 1-shot and 5-shot accuracy, by benchmark."""
 
-    def recipe(self, base: Recipe, shots: int, seed: int) -> Recipe:
-        """The study scores its runs itself. An episodic one is trained at the shots that it is scored at."""
+    def recipe(self, base: Recipe, seed: int) -> Recipe:
+        """seed: counted from the recipe's own. The study scores its runs itself."""
         source = f"The row {self.name!r}"
         recipe = changed_recipe(base, self.train, source)
         for name in self.scale:
             if not isinstance(getattr(recipe, name, None), float):
                 raise UserError(f"{source} scales {name}, which is no fractional field of the recipe.")
         recipe = changed_recipe(recipe, {name: getattr(recipe, name) * by for name, by in self.scale.items()}, source)
-        recipe = replace(recipe, seed=seed, test_episodes=0)
-        return replace(recipe, shots=shots) if isinstance(recipe, MetatrainRecipe) else recipe
+        return replace(recipe, seed=base.seed + seed, test_episodes=0)
+
+    def pretraining_recipe(self, base: Recipe, seed: int) -> Recipe:
+        return StudyRow(self.name, self.pretrain or {}).recipe(base, seed)
 
 
 @dataclass(frozen=True)
 class Study:
     title: str
-    row: Annotated[list[Line], MinLen(1)]
+    row: Annotated[list[StudyRow], MinLen(1)]
     command: Literal["pretrain", "metatrain"] = "pretrain"
     shots: Counts = (1, 5)
     split: Literal["val", "test"] = "test"
@@ -57,10 +65,14 @@ class Study:
 def load_study(name_or_file: str) -> Study:
     path = named_file("study", name_or_file, shipped("tune") / "studies")
     study = checked(Study, read_toml(path), path)
-    names = [line.name for line in study.row]
-    for line in study.row:
-        if names.count(line.name) > 1:
-            raise UserError(f"{path} has two rows named {line.name!r}.")
-        if line.against and line.against not in names:
-            raise UserError(f"{path}: {unknown('row', line.against, names)}")
+    names = [row.name for row in study.row]
+    for row in study.row:
+        if names.count(row.name) > 1:
+            raise UserError(f"{path} has two rows named {row.name!r}.")
+        if row.against and row.against not in names:
+            raise UserError(f"{path}: {unknown('row', row.against, names)}")
+        if row.pretrain is not None and study.command != "metatrain":
+            raise UserError(f'{path}: the row {row.name!r} has two stages, which needs command = "metatrain".')
+        if not row.metatrain and (row.pretrain is None or row.train or row.scale):
+            raise UserError(f"{path}: the row {row.name!r} is only pretrained, so it needs `pretrain` and no `train`.")
     return study

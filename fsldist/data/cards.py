@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from fsldist.common.errors import unknown
-from fsldist.common.settings import checked, read_toml
 from fsldist.common.storage import shipped
+from fsldist.settings.checking import checked, read_toml
 
 SplitName = Literal["train", "val", "test"]
 

@@ -33,6 +33,7 @@ def locate(data: str) -> Dataset:
 
 
 def _make(name: str, root: Location) -> None:
+    # Late: every command locates its data, and only the first has to make it.
     from fsldist.data import synthetic
     from fsldist.data.class_splits import BenchmarkSplitter, Splitter
     from fsldist.data.download import download

@@ -54,7 +54,8 @@ class Description:
 
     @property
     def title(self) -> str:
-        return self.name + " (synthetic)" * self.synthetic + " (cropped to boxes)" * self.cropped
+        remarks = {"(synthetic)": self.synthetic, "(cropped to boxes)": self.cropped}
+        return " ".join([self.name, *(remark for remark, holds in remarks.items() if holds)])
 
 
 @dataclass(frozen=True, eq=False)

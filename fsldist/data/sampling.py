@@ -1,8 +1,9 @@
 """Which images make a batch or an episode: a function of (seed, index) alone."""
 
 import functools
+import typing
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,13 +12,14 @@ from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
 from fsldist.common.randomness import distinct, permutation, uniform
 from fsldist.data.manifest import Split
+from fsldist.settings.recipe import Protocol
 
 Rows = NDArray[np.int64]
 # Raise it when the test transform or the drawing of episodes changes: older results then no longer pair.
 PROTOCOL_VERSION = 1
 
 
-class Sampler(Protocol):
+class Sampler(typing.Protocol):
     def group(self, index: int) -> tuple[Rows, Rows]:
         """The images of one training group, and their labels."""
 
@@ -35,6 +37,17 @@ class BatchSampler:
         return rows, self.labels[rows]
 
 
+class Episodes(NamedTuple):
+    """Each is [episodes, …]. An image is its number in the split, and a label its place among the episode's classes."""
+
+    support: Rows
+    support_labels: Rows
+    query: Rows
+    query_labels: Rows
+    classes: Rows
+    """The number, in the split, of the class that each label stands for."""
+
+
 @dataclass(frozen=True)
 class EpisodeSampler:
     """Episodes that are uniform over classes, and over the images of each class.
@@ -47,6 +60,13 @@ class EpisodeSampler:
     shots: int
     queries: int
     seed: int
+
+    @classmethod
+    def of(cls, split: Split, protocol: Protocol) -> "EpisodeSampler":
+        return cls(split, protocol.ways, protocol.shots, protocol.queries, protocol.seed)
+
+    def __str__(self) -> str:
+        return f"{self.ways}-way {self.shots}-shot"
 
     def __post_init__(self) -> None:
         split, needed = self.split, self.shots + self.queries
@@ -90,6 +110,12 @@ class EpisodeSampler:
         members = distinct(draws, counts[classes]) + (np.cumsum(counts) - counts)[classes, None]
         support, query = members[..., self.queries :], members[..., : self.queries]
         return np.hstack([support.reshape(len(numbers), -1), query.reshape(len(numbers), -1)])
+
+    def episodes(self, numbers: ArrayLike) -> Episodes:
+        rows = self.rows(numbers)
+        support, query = np.split(rows, [self.support_size], axis=1)
+        support_labels, query_labels = np.split(np.tile(self.labels, (len(rows), 1)), [self.support_size], axis=1)
+        return Episodes(support, support_labels, query, query_labels, self.split.labels[support[:, :: self.shots]])
 
     def group(self, index: int) -> tuple[Rows, Rows]:
         return self.rows([index])[0], self.labels

@@ -28,7 +28,7 @@ Classes = dict[tuple[str, str], list[Spooled]]
 """The images of each (split, class), all in canonical order."""
 
 
-class Member(NamedTuple):
+class ShardMember(NamedTuple):
     class_number: int
     class_name: str
     image: Spooled
@@ -103,18 +103,18 @@ def _training_looks(classes: Classes, spool: Spool) -> list[str]:
     return ["".join(look_of(spool.content(image)).hex() for image in images) for images in sampled]
 
 
-def _shard_members(classes: Classes) -> Iterator[tuple[str, list[Member]]]:
+def _shard_members(classes: Classes) -> Iterator[tuple[str, list[ShardMember]]]:
     """Each shard's path and members. Classes are numbered through all splits, the training classes first."""
     for split, group in itertools.groupby(enumerate(classes.items()), key=lambda item: item[1][0][0]):
         paths = (f"{split}/{number:05d}.tar" for number in itertools.count())
-        members: list[Member] = []
+        members: list[ShardMember] = []
         size = 0
         for class_number, ((_, name), images) in group:
             for image in images:
                 if len(members) == SHARD_IMAGES or size > SHARD_BYTES:
                     yield next(paths), members
                     members, size = [], 0
-                members.append(Member(class_number, name, image))
+                members.append(ShardMember(class_number, name, image))
                 size += image.length
         yield next(paths), members
 

@@ -1,4 +1,4 @@
-"""A head's logits on many episodes at a time. An episode is a row of indices into the features."""
+"""A head's logits on many episodes at a time. An episode's images are rows of the features."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,11 +11,19 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsldist.common.hardware import default_device, usable_gpus
+from fsldist.common.errors import UserError
+from fsldist.common.hardware import default_device, usable_gpus, without_tf32
+from fsldist.common.hashing import fingerprint
 from fsldist.common.memory import in_batches_that_fit
-from fsldist.data.sampling import EpisodeSampler, Rows
-from fsldist.evaluation.model import Model
-from fsldist.evaluation.trial import Trial
+from fsldist.data.augment import Pixels
+from fsldist.data.cache import decoded
+from fsldist.data.manifest import Split
+from fsldist.data.sampling import Episodes, EpisodeSampler, Rows
+from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.model import Model, backbone_code
+from fsldist.heads import Head
+from fsldist.models.backbone import channels_last
+from fsldist.runs.results import Conditions
 
 Output = TypeVar("Output")
 ROWS_AT_ONCE = 1 << 22
@@ -23,11 +31,55 @@ DEVICE_MEMORY_SHARE = 0.3
 """Features that take more of a GPU's free memory stay on the host, and each batch is sent from there."""
 
 
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One head on one kind of episode."""
+
+    head: HeadChoice
+    sampler: EpisodeSampler
+    base: Split | None = None
+    """The training images, whose mean feature a centred head subtracts."""
+    centre: NDArray[np.float32] | None = None
+    """That mean, where it is known already."""
+
+    def check(self, model: Model) -> None:
+        kind = self.head.kind
+        if kind.uses_descriptors:
+            model.require_maps()
+        self.head.check(self.sampler.shots, *model.feature_shape(kind.uses_descriptors))
+        if kind.uses_images and len(model.networks) > 1:
+            raise UserError(f"The {self.head.name} head takes one backbone. Choose it with --network.")
+
+    def conditions(self, model: Model, episodes: int, precision: str) -> Conditions:
+        sampler, split = self.sampler, self.sampler.split
+        mark = sampler.fingerprint(model.size)
+        # Apart from that of the episodes, since a timm or converted model must still pair with a run.
+        if model.preprocessing or any(network.normalisation for network in model.networks.values()):
+            mark += f"-{fingerprint(model.preprocessing)[:8]}"
+        return Conditions(
+            head=self.head.name,
+            ways=sampler.ways,
+            shots=sampler.shots,
+            queries=sampler.queries,
+            episodes=episodes,
+            transductive=model.head(self.head).transductive,
+            fingerprint=mark,
+            data=split.data.title,
+            split=split.name,
+            networks=list(model.networks),
+            step=model.step,
+            settings=self.head.settings,
+            pretrained=model.pretrained,
+            precision="fp32" if self.head.kind.uses_images or not model.networks else precision,
+            backbone_code=backbone_code(model.networks),
+        )
+
+
 @dataclass(frozen=True)
-class Episodes:
-    trial: Trial
+class EmbeddedTask:
+    task: Task
     model: Model
-    """For what it learnt of the head. It need not have its networks' weights."""
+    """For what it learnt of the head. Only a head on images needs its networks' weights."""
     features: NDArray[np.float32]
     """Row i belongs to image `images[i]`. Each augmented copy of them all follows."""
     images: Rows
@@ -37,8 +89,10 @@ class Episodes:
 
     @property
     def per_call(self) -> int:
-        sampler = self.trial.sampler
-        support = sampler.support_size * (1 + self.trial.head.support_copies)
+        sampler = self.task.sampler
+        if self.task.head.kind.uses_images:
+            return 1
+        support = sampler.support_size * (1 + self.task.head.support_copies)
         # On the CPU, a batch that stays in cache, and whose temporaries the allocator does not hand back each time.
         # Feature maps take more: torch's idle threads spin for some milliseconds into each call of their kernel.
         budget = 1 << 30 if usable_gpus() else 1 << 25 if self.features.shape[1] > 1 else 1 << 23
@@ -46,66 +100,93 @@ class Episodes:
         return max(1, budget // (gathered + 64 * support * max(support, sampler.ways)))
 
 
-def within_memory(work: Callable[[Episodes, range], Output], job: Episodes, numbers: range) -> Output:
+def within_memory(work: Callable[[EmbeddedTask, range], Output], job: EmbeddedTask, numbers: range) -> Output:
     """`work`, with fewer episodes at a time if it must."""
     most = min(job.per_call, len(numbers))
     return in_batches_that_fit(lambda batch_size: work(replace(job, batch_size=batch_size), numbers), most)
 
 
-def draw(sampler: EpisodeSampler, numbers: range, multiple: int = 1) -> Iterator[Rows]:
+def draw(sampler: EpisodeSampler, numbers: range, multiple: int = 1) -> Iterator[Episodes]:
     count = max(1, ROWS_AT_ONCE // (len(sampler.labels) * multiple)) * multiple
-    return (sampler.rows(numbers[start : start + count]) for start in range(0, len(numbers), count))
+    return (sampler.episodes(numbers[start : start + count]) for start in range(0, len(numbers), count))
 
 
-@torch.inference_mode()
-def logits_of(job: Episodes, numbers: range) -> Iterator[tuple[Rows, Tensor]]:
-    """Of one batch of episodes after another: their images, and their logits [episodes, queries, ways]."""
-    sampler, device = job.trial.sampler, default_device()
-    head, views = job.model.head(job.trial.head).to(device), 1 + job.trial.head.support_copies
+def logits_of(job: EmbeddedTask, numbers: range) -> Iterator[tuple[Episodes, Tensor]]:
+    """One batch of episodes after another, with its logits [episodes, queries, ways]."""
+    head = job.model.head(job.task.head).to(default_device())
+    batch = min(job.batch_size or job.per_call, len(numbers))
+    classify = _on_images(job, head) if head.uses_images else _on_features(job, head)
+    for drawn in draw(job.task.sampler, numbers, batch):
+        for start in range(0, len(drawn.classes), batch):
+            episodes = Episodes(*(part[start : start + batch] for part in drawn))
+            with torch.set_grad_enabled(head.needs_gradients):
+                logits = classify(episodes).detach()
+            yield episodes, logits
+
+
+def _on_features(job: EmbeddedTask, head: Head) -> Callable[[Episodes], Tensor]:
+    device, views = default_device(), 1 + job.task.head.support_copies
     with warnings.catch_warnings(action="ignore"):  # Ray shares the array read-only, and it is only read.
         features = torch.from_numpy(job.features)
     if device.type == "cuda" and features.nbytes < DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]:
         features = features.to(device)
     if job.centre is not None:
         features = features - torch.tensor(job.centre, device=features.device)
-    labels = torch.from_numpy(np.tile(sampler.labels[: sampler.support_size], views)).to(device)
-    row_of_image = np.zeros(len(sampler.split), np.int64)
+    row_of_image = np.zeros(len(job.task.sampler.split), np.int64)
     row_of_image[job.images] = np.arange(len(job.images))
-    batch = min(job.batch_size or job.per_call, len(numbers))
-    # Reused: fresh pages for every batch would cost more than scoring them.
-    buffer = features.new_empty(batch * (len(labels) + sampler.ways * sampler.queries), *features.shape[1:])
-    for drawn in draw(sampler, numbers, batch):
-        originals, queries = np.split(row_of_image[drawn], [sampler.support_size], axis=1)
-        supports = np.hstack([originals + view * len(job.images) for view in range(views)])
-        batches = (torch.tensor(rows, device=features.device).split(batch) for rows in (supports, queries))
-        for number, (support_rows, query_rows) in enumerate(zip(*batches, strict=True)):
-            count, order = len(support_rows), torch.cat([support_rows.flatten(), query_rows.flatten()])
-            gathered = torch.index_select(features, 0, order, out=buffer[: len(order)]).to(device)
-            support, query = (x.unflatten(0, (count, -1)) for x in gathered.tensor_split([support_rows.numel()]))
-            logits = head(support, labels.expand(count, -1), query, ways=sampler.ways)
-            yield drawn[number * batch : number * batch + count], logits
+    buffer = None
+
+    def classify(episodes: Episodes) -> Tensor:
+        nonlocal buffer
+        support_rows = np.hstack([row_of_image[episodes.support] + view * len(job.images) for view in range(views)])
+        order = torch.from_numpy(np.concatenate([support_rows.ravel(), row_of_image[episodes.query].ravel()]))
+        if buffer is None:  # Reused: fresh pages for every batch would cost more than scoring them.
+            buffer = features.new_empty(len(order), *features.shape[1:])
+        gathered = torch.index_select(features, 0, order.to(features.device), out=buffer[: len(order)]).to(device)
+        support, query = (x.unflatten(0, (len(support_rows), -1)) for x in gathered.tensor_split([support_rows.size]))
+        labels = torch.from_numpy(np.tile(episodes.support_labels, views)).to(device)
+        return head(support, labels, query, ways=episodes.classes.shape[1])
+
+    return classify
 
 
-@torch.inference_mode()
-def score(job: Episodes, numbers: range) -> NDArray[np.float64]:
+def _on_images(job: EmbeddedTask, head: Head) -> Callable[[Episodes], Tensor]:
+    device, model, (network,) = default_device(), job.model, job.model.networks
+    images, pixels = decoded(job.task.sampler.split, model.transform), Pixels(model.size).to(device)
+
+    def classify(episodes: Episodes) -> Tensor:
+        backbone = model.backbone(network)  # Anew, so that nothing of one episode can reach the next.
+        channels_last(backbone, device)
+        support, query = (
+            pixels(torch.from_numpy(images[rows[0]]).to(device))[None] for rows in (episodes.support, episodes.query)
+        )
+        with without_tf32(device.type == "cuda"):
+            labels = torch.tensor(episodes.support_labels, device=device)
+            return head.on_images(backbone, support, labels, query, episodes.classes.shape[1])
+
+    return classify
+
+
+def score(job: EmbeddedTask, numbers: range) -> NDArray[np.float64]:
     """[episodes, 2]: the accuracy and the cross-entropy of each episode."""
-    sampler = job.trial.sampler
-    truth = torch.from_numpy(sampler.labels[sampler.support_size :]).to(default_device())
-    correct, losses = [], []
-    for _, logits in logits_of(job, numbers):
+    accuracies, losses = [], []
+    for episodes, logits in logits_of(job, numbers):
+        truth = torch.tensor(episodes.query_labels, device=logits.device)
         by_way = logits.mT.contiguous()  # Reductions are much faster along a middle axis than a short last one.
-        correct.append((by_way.max(dim=1).indices == truth).sum(dim=1))
-        losses.append(F.cross_entropy(by_way, truth.expand(len(logits), -1), reduction="none").mean(dim=1))
-    return np.stack([torch.cat(correct).cpu().numpy() / len(truth), torch.cat(losses).cpu().numpy()], axis=1)
+        accuracies.append((by_way.max(dim=1).indices == truth).sum(dim=1).double() / truth.shape[1])
+        losses.append(F.cross_entropy(by_way, truth, reduction="none").mean(dim=1))
+    return np.stack([torch.cat(accuracies).cpu().numpy(), torch.cat(losses).cpu().numpy()], axis=1)
 
 
-def confusions(job: Episodes, numbers: range) -> NDArray[np.int64]:
+def confusions(job: EmbeddedTask, numbers: range) -> NDArray[np.int64]:
     """[2, classes, classes]: how often a class's queries met another class, and how often they were taken for it."""
-    sampler, classes = job.trial.sampler, len(job.trial.sampler.split.classes)
+    classes = len(job.task.sampler.split.classes)
     counts = np.zeros((2, classes, classes), np.int64)
-    for rows, logits in logits_of(job, numbers):
-        labels = sampler.split.labels[rows]
-        ways, truth = labels[:, : sampler.support_size : sampler.shots], labels[:, sampler.support_size :]
-        np.add.at(counts[0], (ways[:, :, None], ways[:, None]), sampler.queries)
-        np.add.at(counts[1], (truth, np.take_along_axis(ways, logits.argmax(dim=2).cpu().numpy(), axis=1)), 1)
+    for episodes, logits in logits_of(job, numbers):
+        truth, answers = (
+            np.take_along_axis(episodes.classes, labels, axis=1)
+            for labels in (episodes.query_labels, logits.argmax(dim=2).cpu().numpy())
+        )
+        np.add.at(counts[0], (truth[:, :, None], episodes.classes[:, None]), 1)
+        np.add.at(counts[1], (truth, answers), 1)
     return counts

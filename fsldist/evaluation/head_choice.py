@@ -1,132 +1,139 @@
-"""A head by name, with its settings and how its features are made. Torch is imported only when its class is needed."""
+"""A head by name, with its settings and how its features are made."""
 
-import dataclasses
-import json
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fsldist.common.bounds import Copies, Count, Crops, Positive
-from fsldist.common.errors import UserError, unknown
-from fsldist.common.plugins import Plugin, own_plugins, plugins
-from fsldist.common.settings import checked
+from fsldist.common.errors import UserError
+from fsldist.common.plugins import Registry
+from fsldist.heads import Head
+from fsldist.models.architecture import Architecture
+from fsldist.settings.arguments import built, checked_settings, choice_text, defaults_of, parse_choice, setting_named
+from fsldist.settings.bounds import Copies, Crops
+from fsldist.settings.checking import checked
+from fsldist.settings.recipe import HEAD_OPTIONS, Recipe
 
-if TYPE_CHECKING:
-    from fsldist.heads import Head
-
-FEATURE_SETTINGS = ("centre", "crops", "support_copies")
-_ARGUMENT_OF = {"c": "C", "k": "k", "temperature": "temperature", "inductive": "transductive"}
-
-
-def head_plugin(name: str) -> Plugin:
-    shipped = {stem: plugin for stem, plugin in plugins("fsldist.heads").items() if stem != "base"}
-    heads = shipped | own_plugins("fsldist_heads", list(shipped))
-    if name not in heads:
-        raise unknown("head", name, heads)
-    return heads[name]
+HEADS = Registry("head", Head, "fsldist.heads")
 
 
 @dataclass(frozen=True)
-class _Changes:
-    c: Positive | None = None
-    k: Count | None = None
-    temperature: Positive | None = None
-    inductive: bool | None = None
-    centre: bool | None = None
-    crops: Crops | None = None
-    support_copies: Copies | None = None
+class _Features:
+    centre: bool = False
+    crops: Crops = 1
+    support_copies: Copies = 0
+
+
+USUAL_FEATURES = vars(_Features())
+
+
+def _as_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """`inductive` is the option for the opposite of the argument `transductive`."""
+    arguments = {key: value for key, value in options.items() if key != "inductive"}
+    return arguments | ({"transductive": not options["inductive"]} if "inductive" in options else {})
 
 
 @dataclass(frozen=True)
 class HeadChoice:
     name: str = "logistic"
-    c: float = 1.0
-    k: int = 3
-    temperature: float | None = None
-    transductive: bool = True
-    more: dict[str, Any] = field(default_factory=dict)
-    """Other arguments of the head's class."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Of its constructor. For the others it has its own defaults."""
     centre: bool = False
     crops: int = 1
     support_copies: int = 0
 
+    @classmethod
+    def of(cls, recipe: Recipe) -> "HeadChoice":
+        head = cls(parse_choice(recipe.head)[0])
+        options = {name: getattr(recipe, name, None) for name in HEAD_OPTIONS if head.takes(name)}
+        return head.changed(**options).changed(recipe.head)
+
+    def in_recipe(self, recipe: Recipe) -> Recipe:
+        """The recipe with this head. A setting for which the recipe has a field goes there."""
+        settings, fields = self.arguments | self._features_unlike(USUAL_FEATURES), {}
+        for option in HEAD_OPTIONS:
+            if hasattr(recipe, option) and self.takes(option):
+                value = settings.pop(self._argument_for(option) or option, None)
+                if option == "inductive":
+                    value = not self.resolved["transductive"]
+                fields[option] = getattr(self, option) if option in USUAL_FEATURES else value
+        defaults = defaults_of(self.kind)
+        unusual = {name: value for name, value in settings.items() if name not in defaults or value != defaults[name]}
+        return replace(recipe, head=choice_text(self.name, unusual), **fields)
+
+    @property
+    def kind(self) -> type[Head]:
+        return HEADS[self.name].kind
+
+    @property
+    def code(self) -> str | None:
+        return HEADS[self.name].code
+
+    def _argument_for(self, option: str) -> str | None:
+        return setting_named("transductive" if option == "inductive" else option, self.kind)
+
     def takes(self, option: str) -> bool:
-        return _ARGUMENT_OF.get(option, option) in head_plugin(self.name).arguments()
+        return option in USUAL_FEATURES or bool(self._argument_for(option))
 
     def changed(self, text: str | None = None, **options: Any) -> "HeadChoice":
         """text: `NAME` or `NAME,setting=value,…`. Options that are None change nothing."""
-        name, *pairs = [part.strip() for part in (text or "").split(",")]
-        given = {key: value for key, value in options.items() if value is not None} | dict(map(_setting, pairs))
-        head = self if name in ("", self.name) else replace(self, name=name, more={})
-        if head is not self and (self.centre or self.crops > 1) and head.kind.uses_descriptors:
+        name, in_text = parse_choice(text or "")
+        head = self if name in ("", self.name) else self._replaced_by(name)
+        given = {key: value for key, value in options.items() if value is not None} | in_text
+        given = {key.lower() if key.lower() in HEAD_OPTIONS else key: value for key, value in given.items()}
+        for option in HEAD_OPTIONS:
+            if option in given and not head.takes(option):
+                raise UserError(f"--{option} has no effect on the {head.name} head. Choose another with --head.")
+        features = {key: given.pop(key, getattr(head, key)) for key in USUAL_FEATURES}
+        arguments = checked_settings(head.kind, _as_arguments(given), f"the {head.name} head")
+        return replace(head, arguments=head.arguments | arguments, **vars(checked(_Features, features, "The head")))
+
+    def _replaced_by(self, name: str) -> "HeadChoice":
+        """A setting carries over only where both heads have one default for it, and so mean the same by it."""
+        head = replace(self, name=name)
+        ours, theirs = defaults_of(self.kind), defaults_of(head.kind)
+        shared = {key: value for key, value in self.arguments.items() if key in theirs and theirs[key] == ours[key]}
+        if head.kind.uses_descriptors or head.kind.uses_images:
             head = replace(head, centre=False, crops=1)
-        general = [option.name for option in dataclasses.fields(_Changes)]
-        known = [*general, *(set(head_plugin(head.name).arguments()) - set(_ARGUMENT_OF.values()))]
-        for key in given:
-            if key not in known:
-                raise unknown(f"setting of the {head.name} head", key, known)
-            if key in _ARGUMENT_OF and not head.takes(key):
-                raise UserError(f"--{key} has no effect on the {head.name} head. Choose another with --head.")
-        checks = checked(_Changes, {key: given.pop(key) for key in general if key in given}, "The head")
-        changes = {key: value for key, value in vars(checks).items() if value is not None}
-        if "inductive" in changes:
-            changes["transductive"] = not changes.pop("inductive")
-        return replace(head, **changes, more=head.more | given)
+        return replace(head, arguments=shared)
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        usual = {"C": self.c, "k": self.k, "temperature": self.temperature, "transductive": self.transductive}
-        return {name: value for name, value in usual.items() if self.takes(name)} | self.more
+    def resolved(self) -> dict[str, Any]:
+        """Every argument of its constructor."""
+        return defaults_of(self.kind) | self.arguments
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that a result depends on. That includes the source of a user's head, which may be edited."""
-        plugin = head_plugin(self.name)
-        source = {"source": plugin.source_hash} if plugin.module.startswith("fsldist_heads.") else {}
-        return self.arguments | self._features_unlike(HeadChoice()) | source
+        """All that a result depends on, as plain data."""
+        plain = int | float | str | list | tuple | None
+        settings = {
+            name: value if isinstance(value, plain) else type(value).__name__ for name, value in self.resolved.items()
+        }
+        return settings | self._features_unlike(USUAL_FEATURES) | ({"source": self.code} if self.code else {})
 
     def text(self, own: "HeadChoice") -> str:
         """What `--head` takes to choose this one, for a run with the head `own`."""
-        usual = {"c": self.c, "k": self.k, "inductive": not self.transductive}
-        settings = {name: value for name, value in usual.items() if self.takes(name)} | self.more
-        settings |= self._features_unlike(own)
-        return ",".join([self.name, *(f"{name}={json.dumps(value)}" for name, value in settings.items())])
+        before = own.changed(self.name)
+        arguments = {name: value for name, value in self.resolved.items() if value != before.resolved[name]}
+        return choice_text(self.name, arguments | self._features_unlike(vars(before)))
 
-    def _features_unlike(self, other: "HeadChoice") -> dict[str, Any]:
-        return {name: getattr(self, name) for name in FEATURE_SETTINGS if getattr(self, name) != getattr(other, name)}
-
-    @property
-    def kind(self) -> "type[Head]":
-        from fsldist.heads import Head
-
-        return head_plugin(self.name).load(Head)
-
-    @property
-    def is_trainable(self) -> bool:
-        return not head_plugin(self.name).states("trainable = False") and self.kind.trainable
+    def _features_unlike(self, other: dict[str, Any]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in USUAL_FEATURES if getattr(self, name) != other[name]}
 
     @property
     def is_centred(self) -> bool:
         return self.centre or self.kind.centred
 
-    def check(self, shots: int, positions: int) -> None:
-        if self.name in ("dn4", "watf") and shots * positions < self.k:
-            raise UserError(
-                f"At {shots} shot(s) a class has {shots * positions} descriptor(s), fewer than k = {self.k}. "
-                "Lower --k, or use larger images or a backbone that pools less."
-            )
+    def check_on(self, network: Architecture, size: int, shots: int) -> None:
+        if self.kind.uses_descriptors:
+            network.require_maps(size)
+        self.check(shots, *network.shape(size, self.kind.uses_descriptors))
+
+    def check(self, shots: int, positions: int, channels: int) -> None:
+        """positions, channels: of the features that it is given."""
+        self.build(channels).check_shots(shots, positions)
         if self.crops > 1 and self.kind.uses_descriptors:
             raise UserError(f"Crops are averaged as pooled features, and the {self.name} head takes feature maps.")
+        if self.kind.uses_images and (self.is_centred or self.crops > 1 or self.support_copies):
+            raise UserError(f"The {self.name} head takes images, so it has no centring, crops or augmented copies.")
 
-    def build(self) -> "Head":
-        try:
-            return self.kind(**{name: value for name, value in self.arguments.items() if value is not None})
-        except TypeError as error:
-            raise UserError(f"The {self.name} head cannot be built with {self.arguments}: {error}") from None
-
-
-def _setting(pair: str) -> tuple[str, Any]:
-    key, _, text = pair.partition("=")
-    try:
-        return key.strip().replace("-", "_").lower(), json.loads(text.lower() or "true")
-    except json.JSONDecodeError:
-        raise UserError(f"The head's setting {pair!r} needs a number, true or false.") from None
+    def build(self, channels: int | None = None) -> Head:
+        return built(self.kind, self.arguments, f"the {self.name} head", channels=channels)

@@ -1,4 +1,4 @@
-"""Scoring trials: each image is embedded once for all that take the same features."""
+"""Scoring tasks and validating checkpoints. Each image is embedded once for all that take the same features."""
 
 import functools
 import math
@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from fsldist.common.errors import UserError
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import EpisodeSampler, Rows
-from fsldist.evaluation.embedder import images_per_batch
-from fsldist.evaluation.embedding import Embedding, embed
-from fsldist.evaluation.episodes import Episodes, draw, score, within_memory
+from fsldist.evaluation.embedding import FeatureRequest, embed, images_per_batch, precision_here
+from fsldist.evaluation.episodes import EmbeddedTask, Task, draw, score, within_memory
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
-from fsldist.evaluation.trial import Trial
-from fsldist.runs.results import Result
+from fsldist.runs.checkpoints import Checkpoint
+from fsldist.runs.results import VALIDATION, Conditions, Result, save_result
+from fsldist.runs.run import Run
 
 IMAGES_FOR_THE_CENTRE = 2048
 
@@ -30,10 +30,16 @@ def feature_budget() -> int:
     return min(psutil.virtual_memory().total // 8, 8 << 30)
 
 
-def evaluate(model: Model, trials: Sequence[Trial], episodes: int, pool: Pool) -> list[Result]:
-    """Scores episodes 0 to `episodes` - 1 of each trial. The trials are on one split."""
-    scores = (np.concatenate(parts).T for parts in over_episodes(score, model, trials, episodes, pool))
-    results = [Result(trial.conditions(model, episodes), *of) for trial, of in zip(trials, scores, strict=True)]
+def conditions_of(model: Model, tasks: Sequence[Task], episodes: int, pool: Pool) -> list[Conditions]:
+    (precision,) = pool.map(precision_here, model.precision, [None])  # The pool may have a GPU, and this process none.
+    return [task.conditions(model, episodes, precision) for task in tasks]
+
+
+def evaluate(model: Model, tasks: Sequence[Task], episodes: int, pool: Pool) -> list[Result]:
+    """Scores episodes 0 to `episodes` - 1 of each task. The tasks are on one split."""
+    scores = (np.concatenate(parts).T for parts in over_episodes(score, model, tasks, episodes, pool))
+    conditions = conditions_of(model, tasks, episodes, pool)
+    results = [Result(each, *of) for each, of in zip(conditions, scores, strict=True)]
     for result in results:
         if result.losses is not None and np.isnan(result.losses).any():
             raise UserError(f"The {result.conditions.head} head gives logits that are not numbers.")
@@ -41,31 +47,43 @@ def evaluate(model: Model, trials: Sequence[Trial], episodes: int, pool: Pool) -
 
 
 def over_episodes(
-    work: Callable[[Episodes, range], Any], model: Model, trials: Sequence[Trial], episodes: int, pool: Pool
+    work: Callable[[EmbeddedTask, range], Any], model: Model, tasks: Sequence[Task], episodes: int, pool: Pool
 ) -> list[list[Any]]:
-    """For each trial, what `work` returns for consecutive ranges of its episodes."""
-    outputs: list[list[Any]] = [[] for _ in trials]
+    """For each task, what `work` returns for consecutive ranges of its episodes."""
+    outputs: list[list[Any]] = [[] for _ in tasks]
     fitting_work = functools.partial(within_memory, work)
-    by_features: dict[tuple[bool, int], dict[int, Trial]] = defaultdict(dict)
-    for number, trial in enumerate(trials):
-        by_features[trial.head.kind.uses_descriptors, trial.head.crops][number] = trial
+    by_features: dict[tuple[bool, int], dict[int, Task]] = defaultdict(dict)
+    for number, task in enumerate(tasks):
+        if task.head.kind.uses_images:
+            bare = EmbeddedTask(task, model, np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int64))
+            outputs[number] = pool.map(fitting_work, bare, pool.divide(range(episodes), 1))
+        else:
+            by_features[task.head.kind.uses_descriptors, task.head.crops][number] = task
     for (local, crops), alike in by_features.items():
-        samplers = [trial.sampler for trial in alike.values()]
-        job = Embedding(model, samplers[0].split, local, crops)
-        views = 1 + max(trial.head.support_copies for trial in alike.values())
+        samplers = [task.sampler for task in alike.values()]
+        job = FeatureRequest(model, samplers[0].split, local, crops)
+        views = 1 + max(task.head.support_copies for task in alike.values())
         most_images = feature_budget() // (4 * views * math.prod(model.feature_shape(local)))
         centre_of = functools.cache(functools.partial(_centre, job, pool))
         for numbers, images in _rounds(samplers, range(episodes), most_images):
             features = _embedded([replace(job, copy=copy) for copy in range(views)], images, pool)
-            for number, trial in alike.items():
-                centre = centre_of(trial.base) if trial.head.is_centred else None
-                shared = Episodes(trial, replace(model, weights={}), features, images, centre)
+            for number, task in alike.items():
+                centre = centre_of(task.base) if task.head.is_centred and task.centre is None else task.centre
+                shared = EmbeddedTask(task, _without_weights(model), features, images, centre)
                 outputs[number] += pool.map(fitting_work, shared, pool.divide(numbers, shared.per_call))
     return outputs
 
 
-def _embedded(jobs: list[Embedding], rows: Rows, pool: Pool) -> NDArray[np.float32]:
+def _without_weights(model: Model) -> Model:
+    """All that a head on features needs of it, which is little to send to an actor."""
+    ready = model.ready_features
+    return replace(model, weights={}, ready_features=None if ready is None else ready[:0])
+
+
+def _embedded(jobs: list[FeatureRequest], rows: Rows, pool: Pool) -> NDArray[np.float32]:
     model = jobs[0].model
+    if (ready := model.ready_features) is not None:
+        return ready[rows] if jobs[0].local else ready[rows].mean(axis=1, keepdims=True)
     parts = [part for job in jobs for part in pool.map(embed, job, pool.divide(rows, images_per_batch(model.size)))]
     features = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not np.isfinite(features.sum()):
@@ -73,7 +91,7 @@ def _embedded(jobs: list[Embedding], rows: Rows, pool: Pool) -> NDArray[np.float
     return features
 
 
-def _centre(job: Embedding, pool: Pool, base: Split) -> NDArray[np.float32]:
+def _centre(job: FeatureRequest, pool: Pool, base: Split) -> NDArray[np.float32]:
     """The mean feature of evenly spaced training images."""
     every = math.ceil(len(base) / IMAGES_FOR_THE_CENTRE)
     features = _embedded([replace(job, split=base, every=every)], np.arange(math.ceil(len(base) / every)), pool)
@@ -83,8 +101,8 @@ def _centre(job: Embedding, pool: Pool, base: Split) -> NDArray[np.float32]:
 def _rounds(samplers: Sequence[EpisodeSampler], numbers: range, most_images: int) -> Iterator[tuple[range, Rows]]:
     """Ranges of episodes, each with the images that it uses: at most `most_images`, or one episode's."""
     used = np.zeros(len(samplers[0].split), bool)
-    for rows in (rows for sampler in samplers for rows in draw(sampler, numbers)):
-        used[rows] = True
+    for episodes in (episodes for sampler in samplers for episodes in draw(sampler, numbers)):
+        used[episodes.support] = used[episodes.query] = True
         if used.all():
             break
     if used.sum() <= most_images or len(numbers) == 1:
@@ -92,3 +110,20 @@ def _rounds(samplers: Sequence[EpisodeSampler], numbers: range, most_images: int
     else:
         yield from _rounds(samplers, numbers[: len(numbers) // 2], most_images)
         yield from _rounds(samplers, numbers[len(numbers) // 2 :], most_images)
+
+
+def validate(run: Run, step: int, task: Task, episodes: int, pool: Pool) -> Result:
+    """Scores a pending checkpoint, and keeps it if it is the best so far.
+
+    The outcome does not depend on the order of calls: of equal scores the later step wins. The checkpoint
+    is removed last, so a run that is killed on the way scores it again.
+    """
+    checkpoint = Checkpoint.load(run.candidate(step))
+    (result,) = evaluate(Model.of(run.record(), checkpoint), [task], episodes, pool)
+    save_result(run, result, VALIDATION)
+    accuracy = float(result.accuracies.mean())
+    best = Checkpoint.load(run.best) if run.best.exists() else None
+    if best is None or (accuracy, step) > (best.val_accuracy, best.step):
+        replace(checkpoint, val_accuracy=accuracy).save(run.best)
+    run.candidate(step).remove()
+    return result

@@ -30,10 +30,6 @@ def welch_ci95(first: ArrayLike, second: ArrayLike) -> float | None:
     return float(stdtrit(freedom, 0.975) * errors.sum() ** 0.5)
 
 
-def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:
-    return f"{mean:{sign}.2f}" + ("" if ci95 is None else f" ± {ci95:.2f}")
-
-
 def summary(result: Result) -> dict[str, Any]:
     """A row of `evaluate --json`."""
     accuracy, ci95 = mean_and_ci95(100 * result.accuracies)

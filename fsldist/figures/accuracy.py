@@ -1,16 +1,16 @@
 """Accuracy over k, and over the rows of a study: each paper's Fig. 6."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from fsldist.common.tables import Table
+from fsldist.common.tables import Table, with_interval
 from fsldist.comparison.paired import Row
-from fsldist.data.sampling import EpisodeSampler
+from fsldist.evaluation.episodes import Task
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import evaluate
-from fsldist.evaluation.statistics import mean_and_ci95, with_interval
-from fsldist.evaluation.trial import Trial
+from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.figures.exhibit import Exhibit
 from fsldist.figures.picture import Picture, short, styled
 
@@ -18,21 +18,25 @@ KS = (1, 3, 5, 7)
 EPISODES = 200
 
 
+def _labelled(name: str, transductive: bool) -> str:
+    return f"{name} (transductive)" if transductive else name
+
+
 @styled()
 def k(exhibit: Exhibit) -> Picture | None:
     """On val, since someone will choose k by it."""
-    trained, own = exhibit.trained, exhibit.sampler
-    if "val" not in trained.dataset.splits:
+    provenance = exhibit.provenance
+    if "val" not in provenance.dataset.splits:
         return None
-    shots, episodes = trained.recipe.validation_shots, min(EPISODES, exhibit.episodes)
-    sampler = EpisodeSampler(trained.split("val"), exhibit.shown.ways, shots, own.queries, own.seed)
+    shots, episodes = provenance.recipe.val_protocol.shots, min(EPISODES, exhibit.episodes)
+    sampler = replace(exhibit.shown, split=provenance.split("val"), shots=shots)
     ks = [k for k in KS if k <= shots * exhibit.model.feature_shape(local=True)[0]]
-    trials = [Trial(exhibit.head.changed(name, k=k), sampler) for name in ("watf", "dn4") for k in ks]
+    trials = [Task(exhibit.head.changed(name, k=k), sampler) for name in ("watf", "dn4") for k in ks]
     results = evaluate(exhibit.model, trials, episodes, Pool())
     figure, rows = Figure((5, 3.2)), []
     axes = figure.subplots()
     for name, of_head, offset in (("WATF", results[: len(ks)], -0.05), ("DN4", results[len(ks) :], 0.05)):
-        label = name + " (transductive)" * of_head[0].conditions.transductive
+        label = _labelled(name, of_head[0].conditions.transductive)
         scores = [mean_and_ci95(100 * result.accuracies) for result in of_head]
         places, means = [k + offset for k in ks], [mean for mean, _ in scores]
         axes.errorbar(places, means, [ci95 or 0 for _, ci95 in scores], fmt="o-", capsize=3, label=label)
@@ -57,7 +61,7 @@ def study_chart(rows: Sequence[Row], title: str) -> Picture:
         axes.errorbar(row["accuracy"], names.index(row["name"]), xerr=row["ci95"], fmt="oC0", capsize=3)
         axes.set(title=f"{short(row['data'], 30)}, {row['shots']}-shot", xlabel=f"{row['split']} accuracy, %")
     transductive = {row["name"] for row in rows if row["transductive"]}
-    labels = [short(name, 40) + " (transductive)" * (name in transductive) for name in names]
+    labels = [_labelled(short(name, 40), name in transductive) for name in names]
     panels[0, 0].set(yticks=range(len(names)), yticklabels=labels, ylim=(len(names) - 0.5, -0.5))
     figure.suptitle(title)
     return Picture(figure, f"{title}, with 95% intervals over episodes.")

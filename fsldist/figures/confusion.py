@@ -15,7 +15,7 @@ PAIRS = 10
 
 @styled()
 def confused(exhibit: Exhibit) -> Picture:
-    sampler, trial = exhibit.sampler, exhibit.trained.trial(exhibit.head, exhibit.sampler)
+    sampler, trial = exhibit.sampler, exhibit.provenance.task(exhibit.head, exhibit.sampler)
     (parts,) = over_episodes(confusions, exhibit.model, [trial], exhibit.episodes, Pool())
     met, taken = np.sum(parts, axis=0)
     np.fill_diagonal(taken, 0)

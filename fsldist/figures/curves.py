@@ -11,7 +11,7 @@ from fsldist.runs.results import VALIDATION, load_results
 
 @styled()
 def curves(exhibit: Exhibit) -> Picture | None:
-    if not (run := exhibit.trained.run):
+    if not (run := exhibit.provenance.run):
         return None
     scalars, validations = read_scalars(run.tensorboard / "train"), load_results(run, VALIDATION)
     losses = {tag: points for tag, points in scalars.items() if tag.endswith("loss")}

@@ -1,7 +1,7 @@
 """What the figures of one model are drawn from."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,24 +9,24 @@ from torch import Tensor
 from fsldist.common.hardware import default_device
 from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
-from fsldist.evaluation.embedder import Embedder, images_per_batch
+from fsldist.evaluation.embedding import Embedder, images_per_batch
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
-from fsldist.training.trained import Trained
+from fsldist.evaluation.provenance import Provenance
 
 MOST_WAYS = 5
 
 
 @dataclass(frozen=True)
 class Exhibit:
-    trained: Trained
+    provenance: Provenance
     head: HeadChoice
     sampler: EpisodeSampler
     episodes: int
 
     @functools.cached_property
     def model(self) -> Model:
-        return self.trained.model()
+        return self.provenance.model()
 
     @functools.cached_property
     def embedder(self) -> Embedder:
@@ -35,8 +35,7 @@ class Exhibit:
     @functools.cached_property
     def shown(self) -> EpisodeSampler:
         """Its first episode is the one that is drawn."""
-        own = self.sampler
-        return EpisodeSampler(own.split, min(own.ways, MOST_WAYS), own.shots, own.queries, own.seed)
+        return replace(self.sampler, ways=min(self.sampler.ways, MOST_WAYS))
 
     @functools.cached_property
     def images(self) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ def _filtered(exhibit: Exhibit) -> tuple[NDArray[np.float32], NDArray[np.bool_]]
     """Each support descriptor's weight, and whether it is kept: [images, positions]."""
     support, shown = exhibit.descriptors[None], exhibit.shown
     labels = torch.tensor(shown.labels[None, : shown.support_size], device=support.device)
-    k = min(exhibit.head.k, shown.shots * support.shape[2])
+    k = min(exhibit.head.changed("watf").resolved["k"], shown.shots * support.shape[2])
     selection = WATF(k).explain(support, labels, support[:, :1]).selection
     assert selection
     return selection.support_weights[0].cpu().numpy(), selection.support_kept[0].cpu().numpy()

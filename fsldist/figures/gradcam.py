@@ -22,6 +22,7 @@ def class_activation(maps: Tensor, prototypes: Tensor, labels: Tensor) -> Tensor
 
 @styled()
 def gradcam(exhibit: Exhibit) -> Picture:
+    exhibit.model.require_maps()
     support, queries = exhibit.images
     queries, pixels, backbones = queries[:, :2], exhibit.embedder.pixels, exhibit.embedder.backbones
     labels = torch.arange(len(queries), device=queries.device).repeat_interleave(queries.shape[1])

@@ -8,11 +8,12 @@ from pathlib import Path
 import jinja2
 
 from fsldist.common.tables import Table
+from fsldist.evaluation.provenance import Provenance, without_folders
 from fsldist.figures.picture import Picture
-from fsldist.training.trained import Trained, without_folders
+from fsldist.training.recipes import without_effect
 
 
-def settings(experiments: dict[str, list[Trained]]) -> Table:
+def settings(experiments: dict[str, list[Provenance]]) -> Table:
     """No path is among them, since a report is passed on and a URI may hold a key."""
     columns: list[dict[str, object]] = []
     for seeds in experiments.values():
@@ -20,9 +21,8 @@ def settings(experiments: dict[str, list[Trained]]) -> Table:
         if not record:
             columns.append({"backbone": seeds[0].title()})
             continue
-        used = {
-            key: value for key, value in asdict(recipe).items() if key == "steps" or key not in recipe.without_effect()
-        }
+        idle = without_effect(recipe)
+        used = {key: value for key, value in asdict(recipe).items() if key not in idle}
         used["backbone"] = without_folders(recipe.backbone)
         facts = {"command": record.command, "trained on": record.data_name, "data fingerprint": record.data_fingerprint}
         seed = ", ".join(str(run.recipe.seed) for run in seeds)
@@ -32,7 +32,7 @@ def settings(experiments: dict[str, list[Trained]]) -> Table:
 
 
 def page(
-    results: Sequence[Table], experiments: dict[str, list[Trained]], pictures: dict[str, dict[str, Picture]]
+    results: Sequence[Table], experiments: dict[str, list[Provenance]], pictures: dict[str, dict[str, Picture]]
 ) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["embedded"] = lambda picture: base64.b64encode(picture.encoded("svg")).decode()

@@ -1,7 +1,7 @@
 """What every head takes and returns."""
 
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,11 @@ def unit(vectors: Tensor) -> Tensor:
 def pooled(images: Tensor) -> Tensor:
     """[episodes, images, positions, channels] to their mean over positions."""
     return images[:, :, 0] if images.shape[2] == 1 else images.mean(dim=2)
+
+
+def members_of(labels: Tensor, ways: int) -> Tensor:
+    """[…, ways]: true where an image is of a class."""
+    return labels[..., None] == torch.arange(ways, device=labels.device)
 
 
 def class_means(features: Tensor, members: Tensor) -> Tensor:
@@ -53,18 +58,36 @@ class Selection(NamedTuple):
     query_kept: Tensor
 
 
-class Verdict(NamedTuple):
+class HeadOutput(NamedTuple):
     logits: Tensor
     selection: Selection | None = None
 
 
+class _Pooled(nn.Module):
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.image_features(images, False)[:, 0]
+
+
 class Head(nn.Module):
-    """A head implements `classify` and, to work on the support set once for all queries, `condition`."""
+    """A head implements `classify` and, to work on the support set once for all queries, `condition`.
+
+    Its constructor's arguments are its settings. One named `channels` gets the width of the features.
+    """
 
     transductive = False
     """Whether a query's logits depend on the other queries of its episode."""
     uses_descriptors = False
     """Whether it is given feature maps. Otherwise it is given pooled features, which have one position."""
+    uses_images = False
+    """Whether it implements `adapt` instead, and is given the images and the backbone."""
+    needs_gradients = False
+    """Whether autograd is on when it is tested."""
+    classifier_settings: ClassVar[dict[str, Any]] = {}
+    """Settings that suit a user's own photos better than its defaults."""
     centred = False
     """Whether the commands always subtract the mean training feature first."""
     trainable = True
@@ -83,7 +106,7 @@ class Head(nn.Module):
         """
         return self.explain(support, labels, query, ways).logits
 
-    def explain(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Verdict:
+    def explain(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> HeadOutput:
         """As `forward`, with the descriptors that the head kept."""
         if not (
             support.ndim == query.ndim == 4
@@ -96,19 +119,27 @@ class Head(nn.Module):
                 "A head takes support [E, S, M, C], labels [E, S] and query [E, Q, M, C], none of them empty, not "
                 f"{list(support.shape)}, {list(labels.shape)} and {list(query.shape)}."
             )
-        members = labels[..., None] == torch.arange(ways or int(labels.max()) + 1, device=labels.device)
+        members = members_of(labels, ways or int(labels.max()) + 1)
         if ways is None or (labels.device.type == "cpu" and not torch.compiler.is_compiling()):
             self.check(members, support.shape[2])
         dtype = torch.promote_types(support.dtype, torch.float32)
         with torch.autocast(support.device.type, enabled=False):
             return self.judge(support.to(dtype), members.to(support.device), query.to(dtype))
 
+    def on_images(self, backbone: nn.Module, support: Tensor, labels: Tensor, query: Tensor, ways: int) -> Tensor:
+        """As `forward`, for a head that `uses_images`."""
+        episodes = zip(support, members_of(labels, ways), query, strict=True)
+        return torch.stack([self.adapt(_Pooled(backbone), *episode).float() for episode in episodes])
+
+    def check_shots(self, shots: int, positions: int) -> None:
+        """Refuses, before any work is done, episodes that it cannot score."""
+
     def check(self, members: Tensor, positions: int) -> None:
         if not (members.any(dim=1).all() and members.any(dim=2).all()):
             raise UserError(f"Labels must be 0 to {members.shape[2] - 1}, each with a support image in every episode.")
 
-    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        return Verdict(self.classify(self.condition(support, members), query))
+    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> HeadOutput:
+        return HeadOutput(self.classify(self.condition(support, members), query))
 
     def condition(self, support: Tensor, members: Tensor) -> State:
         """members: [episodes, support images, ways], true where an image is of a class."""
@@ -116,6 +147,17 @@ class Head(nn.Module):
 
     def classify(self, state: State, query: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def adapt(self, backbone: nn.Module, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
+        """Logits [queries, ways] of one episode, from normalised images [images, 3, size, size].
+
+        `backbone` gives features [images, channels]. At test it is a fresh copy for each episode.
+        """
+        raise NotImplementedError
+
+    def extra_loss(self, support: Tensor, members: Tensor, query: Tensor, query_members: Tensor) -> Tensor | None:
+        """What training adds to the queries' cross-entropy."""
+        return None
 
     def portable(self, state: State) -> State:
         """One episode's state, in the form with which `classify` can be exported to ONNX."""

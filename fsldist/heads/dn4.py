@@ -30,6 +30,13 @@ class DN4(Head):
         positive(k=k, temperature=temperature, tile=tile)
         self.k, self.temperature, self.tile = k, temperature, tile
 
+    def check_shots(self, shots: int, positions: int) -> None:
+        if shots * positions < self.k:
+            raise UserError(
+                f"At {shots} shot(s) a class has {shots * positions} descriptor(s), fewer than k = {self.k}. "
+                "Lower --k, or use larger images or a backbone that pools less."
+            )
+
     def check(self, members: Tensor, positions: int) -> None:
         super().check(members, positions)
         images, way = members.sum(dim=1).amin(dim=0).min(dim=0)

@@ -1,5 +1,7 @@
 """Multinomial logistic regression, fitted to many episodes at once."""
 
+from typing import Any, ClassVar
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,8 @@ class LogisticRegression(Head):
     """
 
     trainable = False
+    # At the usual 1, it answers with whichever class has the most photos.
+    classifier_settings: ClassVar[dict[str, Any]] = {"C": 100.0}
 
     def __init__(self, C: float = 1.0, normalize: bool = True) -> None:
         super().__init__()

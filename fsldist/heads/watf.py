@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fsldist.heads.base import Selection, State, Verdict, length, unit
+from fsldist.heads.base import HeadOutput, Selection, State, length, unit
 from fsldist.heads.dn4 import DN4
 
 
@@ -61,15 +61,15 @@ class WATF(DN4):
         return self.bank(support, members, kept) | filtered
 
     def classify(self, state: State, query: Tensor) -> Tensor:
-        return self._verdict(state, query).logits
+        return self._output(state, query).logits
 
-    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> Verdict:
-        return self._verdict(self.condition(support, members), query)
+    def judge(self, support: Tensor, members: Tensor, query: Tensor) -> HeadOutput:
+        return self._output(self.condition(support, members), query)
 
-    def _verdict(self, state: State, query: Tensor) -> Verdict:
+    def _output(self, state: State, query: Tensor) -> HeadOutput:
         weights = self._weights(query.detach(), state["directions"])
         kept = above_threshold(weights, pooled=self.transductive) | (weights >= weights.amax(dim=2, keepdim=True))
-        return Verdict(self.score(state, query, kept), Selection(state["weights"], state["kept"], weights, kept))
+        return HeadOutput(self.score(state, query, kept), Selection(state["weights"], state["kept"], weights, kept))
 
     def _weights(self, images: Tensor, directions: Tensor) -> Tensor:
         tiles = self.tiles(directions.shape[1], images)

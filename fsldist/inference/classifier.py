@@ -14,30 +14,33 @@ from torch import Tensor
 from fsldist.common.errors import UserError, listing
 from fsldist.common.hardware import default_device
 from fsldist.common.messages import progress, say
+from fsldist.common.plugins import name_of_class
 from fsldist.common.storage import updating
 from fsldist.data.sources.sample import Hints, Nested
-from fsldist.evaluation.embedder import Embedder
+from fsldist.evaluation.embedding import Embedder
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
-from fsldist.heads.base import unit
+from fsldist.evaluation.provenance import Provenance
 from fsldist.inference import regions, stored
-from fsldist.inference.decision import Conditioned, hold_out
-from fsldist.inference.defaults import DEFAULT_MODEL, choose_head
+from fsldist.inference.decision import FittedHead, hold_out
 from fsldist.inference.file_kind import require_classifier, require_exportable
 from fsldist.inference.labelled import Labels, labelled_photos
 from fsldist.inference.labels import Label, as_label
 from fsldist.inference.limits import check_count
 from fsldist.inference.onnx_export import check_size, export
 from fsldist.inference.photos import Images, Photo, Reading, photos_in
-from fsldist.inference.pipeline import Outcome, stream
+from fsldist.inference.pipeline import Processed, stream
 from fsldist.inference.review import Review
 from fsldist.inference.scenes import find_scenes
 from fsldist.inference.split_score import SplitScore
 from fsldist.inference.support import Member, Support
-from fsldist.training.trained import Trained
+from fsldist.settings.arguments import parse_choice
 
 File = str | os.PathLike[str]
 Embedded = list[tuple[Member, Tensor]]
+# Both were chosen by measurement: see docs/accuracy.md.
+DEFAULT_MODEL = "timm:vit_small_patch14_dinov2.lvd142m"
+DEFAULT_HEAD = "simpleshot"
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,16 @@ class Prediction:
     error: str | None = None
 
 
-class Extractor(Embedder):
-    """Pooled features have unit length, so that one head's settings suit any backbone."""
-
-    def forward(self, images: Tensor, augmentation: Tensor | None = None) -> Tensor:
-        features = super().forward(images, augmentation)
-        return features if self.local else unit(features)
+def choose_head(provenance: Provenance, text: str | None) -> HeadChoice:
+    """An episodic run keeps the head that it was trained through. No query may sway another's answer."""
+    name, given = parse_choice(text or "")
+    head = provenance.head(name) if provenance.recipe.trained_head else HeadChoice(name or DEFAULT_HEAD)
+    head = head.changed(**head.kind.classifier_settings, inductive=head.takes("inductive") or None).changed(**given)
+    if head.centre or head.crops > 1 or head.support_copies:
+        raise UserError("A classifier has no centring, crops or augmented copies. They are for `evaluate`.")
+    if head.kind.uses_images:
+        raise UserError(f"The {head.name} head takes images, and a classifier keeps only its photos' features.")
+    return head
 
 
 class Classifier:
@@ -71,7 +78,9 @@ class Classifier:
         self.model, self.head, self.device = model, head, default_device()
         self._reading = Reading(model.transform, reading_of_format_1)
         self._head = model.head(head).to(self.device)
-        self._extractor = Extractor(model, self._head.uses_descriptors).tuned_for(self.device)
+        if self._head.transductive:
+            raise UserError(f"The {head.name} head is transductive: an image's answer would depend on the others sent.")
+        self._extractor = Embedder(model, self._head.uses_descriptors, unit_length=True).tuned_for(self.device)
         self._descriptions: dict[Path, str] = {}  # Of each file that it has read or written, as it was then.
 
     @classmethod
@@ -81,7 +90,7 @@ class Classifier:
         labels: Labels = None,
         *,
         model: File = DEFAULT_MODEL,
-        head: str | None = None,
+        head: str | type | None = None,
         network: str = "both",
         size: int | None = None,
         nested: Nested | None = None,
@@ -94,9 +103,9 @@ class Classifier:
 
         model: a run or `timm:NAME`. head: as `fsldist evaluate --head`.
         """
-        trained = Trained(str(model), size=size)
-        networks, choice = trained.networks(network), choose_head(trained, head)
-        classifier = cls(trained.model(networks), choice)
+        provenance = Provenance(os.fspath(model) if isinstance(model, os.PathLike) else str(model), size=size)
+        choice = choose_head(provenance, name_of_class(head) if isinstance(head, type) else head)
+        classifier = cls(provenance.model(provenance.networks(network)), choice)
         given = labelled_photos(photos, labels, Hints(nested=nested, label_column=label_column, channels=channels))
         classifier._settle(*classifier._embed(given, 0, skip_unreadable), distinct_photos)
         return classifier
@@ -190,7 +199,7 @@ class Classifier:
         """As ONNX, with normalisation and head inside. Without `replace`, only an earlier export is replaced."""
         require_exportable(path := Path(file).expanduser().resolve(), replace)
         check_size(self.contents)
-        extractor = Extractor(self.model, self._head.uses_descriptors)
+        extractor = Embedder(self.model, self._head.uses_descriptors, unit_length=True)
         export(self.contents, extractor, self._conditioned(torch.device("cpu")), path)
 
     def _embed(self, photos: Iterable[Photo], held: int, skip_unreadable: bool) -> tuple[Embedded, Embedded]:
@@ -230,7 +239,7 @@ class Classifier:
             say(f"{copies} photo(s) are in their class already, and count once.")
         scenes = torch.arange(len(support.members)) if distinct_photos else find_scenes(support)
         held_out, kept, score = hold_out(self._head, support, scenes, self.device), {}, None
-        whole = Conditioned.on(self._head, support.features.to(self.device), support.labels.to(self.device))
+        whole = FittedHead.on(self._head, support.features.to(self.device), support.labels.to(self.device))
         if not self._head.uses_descriptors:
             kept = {name: t.cpu().clone() for name, t in (whole.state | {"class directions": whole.directions}).items()}
         if test:
@@ -242,17 +251,17 @@ class Classifier:
         self.__dict__.pop("_ready", None)
 
     @torch.no_grad()
-    def _conditioned(self, device: torch.device) -> Conditioned:
+    def _conditioned(self, device: torch.device) -> FittedHead:
         head, support = self.model.head(self.head).to(device), self.contents.support
         if state := {name: t.to(device).contiguous() for name, t in self.contents.conditioned.items()}:
-            return Conditioned(head, state, state.pop("class directions"))
-        return Conditioned.on(head, support.features.to(device), support.labels.to(device))
+            return FittedHead(head, state, state.pop("class directions"))
+        return FittedHead.on(head, support.features.to(device), support.labels.to(device))
 
     @functools.cached_property
-    def _ready(self) -> Conditioned:
+    def _ready(self) -> FittedHead:
         return self._conditioned(self.device)
 
-    def _scored(self, photos: Iterable[Photo]) -> Iterator[Outcome]:
+    def _scored(self, photos: Iterable[Photo]) -> Iterator[Processed]:
         """The values are the calibrated logits, and then the familiarity."""
         conditioned, scale = self._ready, float(self.contents.held_out.scale)
 
@@ -262,7 +271,7 @@ class Classifier:
 
         return stream(photos, self._reading, self.device, work)
 
-    def _prediction(self, outcome: Outcome, threshold: float) -> Prediction:
+    def _prediction(self, outcome: Processed, threshold: float) -> Prediction:
         decoded, values = outcome
         if decoded.error:
             return Prediction(decoded.photo.name, error=decoded.error)
@@ -271,7 +280,7 @@ class Classifier:
         return Prediction(decoded.photo.name, None if unknown else likeliest, float(probability), unknown, likeliest)
 
 
-def _readable(outcome: Outcome) -> Tensor:
+def _readable(outcome: Processed) -> Tensor:
     decoded, values = outcome
     if decoded.error:
         raise UserError(f"Cannot read {decoded.photo.name!r}: {decoded.error}")

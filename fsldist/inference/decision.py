@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -16,21 +17,24 @@ LEAST_TO_CALIBRATE = 10
 
 
 @dataclass(frozen=True)
-class Conditioned:
+class FittedHead:
     head: Head
     state: State
     directions: Tensor
     """[classes, channels]: of each class's mean pooled feature."""
 
     @classmethod
-    def on(cls, head: Head, features: Tensor, labels: Tensor) -> "Conditioned":
+    def on(cls, head: Head, features: Tensor, labels: Tensor) -> "FittedHead":
         members = labels[None, :, None] == torch.arange(int(labels.max()) + 1, device=labels.device)
         head.check(members, features.shape[1])
         directions = unit(class_means(unit(features.mean(dim=1))[None], members))[0]
-        return cls(head, head.condition(features[None], members), directions)
+        with torch.set_grad_enabled(head.needs_gradients):
+            state = head.condition(features[None], members)
+        return cls(head, {name: tensor.detach() for name, tensor in state.items()}, directions)
 
     def logits(self, features: Tensor) -> Tensor:
-        return self.head.classify(self.state, features[None])[0]
+        with torch.enable_grad() if self.head.needs_gradients else nullcontext():
+            return self.head.classify(self.state, features[None])[0].detach()
 
     def familiarity(self, features: Tensor) -> Tensor:
         """The cosine to the nearest class, by which a photo of no class is told."""
@@ -117,7 +121,7 @@ def hold_out(head: Head, support: Support, scenes: Tensor, device: torch.device)
     done = 0
     for fold in plan:
         kept, tried, part = ~fold.left_out, features[fold.tried], slice(done, done + len(fold.tried))
-        rest = Conditioned.on(head, features[kept], labels[kept])
+        rest = FittedHead.on(head, features[kept], labels[kept])
         logits[part], familiarity[part], done = rest.logits(tried), rest.familiarity(tried), part.stop
     if not logits.isfinite().all():
         raise UserError("The head gives logits that are not finite.")

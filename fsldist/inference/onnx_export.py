@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import replacing
-from fsldist.inference.decision import Conditioned
+from fsldist.inference.decision import FittedHead
 from fsldist.inference.limits import check_onnx_bytes
 from fsldist.inference.stored import Contents, preprocessing
 
@@ -21,7 +21,7 @@ RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 class _Whole(nn.Module):
-    def __init__(self, extractor: nn.Module, conditioned: Conditioned, scale: float) -> None:
+    def __init__(self, extractor: nn.Module, conditioned: FittedHead, scale: float) -> None:
         super().__init__()
         self.extractor, self.head, self.conditioned, self.scale = extractor, conditioned.head, conditioned, scale
 
@@ -38,7 +38,7 @@ def check_size(contents: Contents) -> None:
     check_onnx_bytes(backbones + sum(tensor.nbytes for tensor in head))
 
 
-def export(contents: Contents, extractor: nn.Module, conditioned: Conditioned, path: Path) -> None:
+def export(contents: Contents, extractor: nn.Module, conditioned: FittedHead, path: Path) -> None:
     size, held_out = contents.model.size, contents.held_out
     portable = replace(conditioned, state=conditioned.head.portable(conditioned.state))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -34,7 +34,7 @@ class Decoded(NamedTuple):
     perceptual_hash: str = ""
 
 
-Outcome = tuple[Decoded, Tensor]
+Processed = tuple[Decoded, Tensor]
 
 
 def stream(
@@ -43,12 +43,12 @@ def stream(
     device: torch.device,
     work: Callable[[Tensor], Tensor],
     hashed: bool = False,
-) -> Iterator[Outcome]:
+) -> Iterator[Processed]:
     """`work` takes pixels [images, size, size, 3] to a row of values for each image."""
     count = fitting = max(1, PIXELS_A_BATCH[device.type] // reading.transform.size**2)
 
-    @torch.inference_mode()
-    def finish(decoded: list[Decoded], pixels: Tensor) -> list[Outcome]:
+    @torch.no_grad()  # Not inference mode, in which a head could not turn gradients on.
+    def finish(decoded: list[Decoded], pixels: Tensor) -> list[Processed]:
         def in_parts(part_size: int) -> Tensor:
             nonlocal fitting
             fitting = part_size  # Later batches start from what fitted.

@@ -16,7 +16,7 @@ from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.storage import replacing
 from fsldist.data.transforms import Transform
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.evaluation.model import Model, as_arrays, as_tensors
+from fsldist.evaluation.model import Model, as_arrays, as_tensors, backbone_code
 from fsldist.inference.decision import HeldOut
 from fsldist.inference.file_kind import KEY, require_classifier
 from fsldist.inference.support import Member, Support
@@ -59,7 +59,8 @@ def save(contents: Contents, path: Path) -> None:
         "distinct_photos": contents.distinct_photos,
         "networks": {name: asdict(architecture) for name, architecture in model.networks.items()},
         "step": model.step,
-        "head": asdict(contents.head),
+        "head": {"name": contents.head.name, "arguments": contents.head.arguments},
+        "code": _code(model, contents.head),
         "photos": [member._asdict() for member in support.members],
     }
     groups = {f"networks/{name}": as_tensors(weights) for name, weights in model.weights.items()}
@@ -69,6 +70,10 @@ def save(contents: Contents, path: Path) -> None:
     tensors = {f"{group}/{name}": t.cpu().contiguous() for group, named in groups.items() for name, t in named.items()}
     with replacing(path) as file:
         file.write(safetensors.torch.save(tensors, {KEY: json.dumps(description)}))
+
+
+def _code(model: Model, head: HeadChoice) -> dict[str, str | None]:
+    return {"backbone": backbone_code(model.networks), "head": head.code}
 
 
 def holds_all_of(contents: Contents, other: Contents) -> bool:
@@ -107,6 +112,12 @@ def load(path: Path) -> Contents:
         support = Support([Member(**photo) for photo in description["photos"]], tensors["support/features"])
         held_out = HeldOut(**under("held_out/", tensors))
         head, conditioned = HeadChoice(**description["head"]), under("conditioned/", tensors)
+        for what, code in _code(model, head).items():
+            if description.get("code", {}).get(what, code) != code:
+                raise UserError(
+                    f"The code of your {what} has changed since {path} was fitted, so what it holds of its photos no "
+                    "longer fits. Put that code back, or fit it anew."
+                )
         settings = {name: description[name] for name in ("distinct_photos", "reading_of_format_1")}
         return Contents(model, head, support, held_out, conditioned, **settings)
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
@@ -116,6 +127,9 @@ def load(path: Path) -> Contents:
 def _upgrade_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Its photos were held out singly and counted alike. They stay so until it is updated, to keep its answers."""
     description |= {"distinct_photos": False, "reading_of_format_1": True}
+    old, head = description["head"], HeadChoice(description["head"]["name"])
+    options = {name: old[name] for name in ("c", "k", "temperature", "transductive") if head.takes(name)}
+    description["head"] = {"name": head.name, "arguments": head.changed(**options).arguments | old["more"]}
     count = len(tensors["held_out/rows"])
     tensors["held_out/stands_in"] = torch.zeros(count, dtype=torch.bool)
     tensors["held_out/weights"] = torch.ones(count, dtype=torch.float64) / count

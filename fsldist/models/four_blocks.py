@@ -1,13 +1,13 @@
 """ResNet-12 and Conv-4: four blocks each, from images to feature maps."""
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsldist.models.architecture import Architecture
-from fsldist.models.backbone import Backbone
+from fsldist.models.backbone import Backbone, Pooling, Renormalise, descriptors, pool
 from fsldist.models.conv_norm import ConvNorm
-from fsldist.models.dropblock import drop_blocks
-from fsldist.models.non_local import NonLocal
 
 
 class ResidualBlock(nn.Module):
@@ -39,31 +39,72 @@ class ConvBlock(nn.Module):
         return self.layer(maps)
 
 
-class FourBlocks(Backbone):
-    def __init__(self, architecture: Architecture) -> None:
+class NonLocal(nn.Module):
+    """Wang et al. 2018: z = x + BN(W · softmax(θ(x) φ(x)ᵀ / √d) g(x)), with d = channels / 2."""
+
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.architecture = architecture
-        block = ResidualBlock if architecture.backbone == "resnet12" else ConvBlock
-        channels = architecture.block_channels
-        self.slope = block.slope
+        self.theta_phi_g = nn.Conv2d(channels, 3 * (channels // 2), 1)
+        self.out = ConvNorm(channels // 2, channels, 1)
+        nn.init.zeros_(self.out.norm.weight)  # The block starts as the identity.
+
+    def forward(self, maps: Tensor) -> Tensor:
+        positions = self.theta_phi_g(maps).flatten(2).mT[:, None]
+        attended = F.scaled_dot_product_attention(*positions.chunk(3, dim=-1))
+        return maps + self.out(attended[:, 0].mT.unflatten(2, maps.shape[2:]))
+
+
+def drop_blocks(maps: Tensor, rate: Tensor | float, size: int) -> Tensor:
+    """DropBlock (Ghiasi et al. 2018): zeroes about `rate` of the maps, in squares, and keeps their mean."""
+    images, channels, height, width = maps.shape
+    size = min(size, height, width)
+    rows, columns = height - size + 1, width - size + 1
+    chance = rate * height * width / (size**2 * rows * columns)
+    corners = (torch.rand(images, channels, rows, columns, device=maps.device) < chance).float()
+    kept = 1 - F.max_pool2d(F.pad(corners, [size - 1] * 4), size, stride=1)
+    return maps * (kept / kept.mean().clamp_min(1e-6)).to(maps.dtype)
+
+
+class FourBlocks(Backbone):
+    """Its arguments are described in `Architecture`."""
+
+    def __init__(
+        self,
+        block: type[ResidualBlock | ConvBlock],
+        channels: Sequence[int],
+        *,
+        pooled_blocks: int,
+        nonlocal_after: Sequence[int],
+        dropout: float,
+        dropblock: float,
+        dropblock_size: int,
+        slope: float | None,
+        pooling: Pooling,
+        inputs: Renormalise | None,
+    ) -> None:
+        super().__init__()
+        self.pooled_blocks, self.pooling, self.inputs = pooled_blocks, pooling, inputs
+        self.dropout, self.dropblock, self.dropblock_size = dropout, dropblock, dropblock_size
+        self.slope = block.slope if slope is None else slope
         self.blocks = nn.ModuleList(map(block, [3, *channels[:-1]], channels))
-        self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in architecture.nonlocal_after})
+        self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in nonlocal_after})
 
-    def feature_maps(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
-        return self(images, progress)
+    def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
+        maps = self(images, progress)
+        return descriptors(maps) if local else pool(maps, self.pooling, images.dtype)
 
-    def forward(self, maps: Tensor, progress: Tensor | float = 1.0) -> Tensor:
-        settings = self.architecture
+    def forward(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
+        maps = self.inputs(images) if self.inputs else images
         for number, block in enumerate(self.blocks, start=1):
             maps = block(maps)
-            if number <= settings.pooled_blocks:
+            if number <= self.pooled_blocks:
                 maps = F.max_pool2d(maps, 2)
             # After the pool: the activation is monotonic, so this is the same at a quarter of the work.
             maps = F.leaky_relu_(maps, self.slope)
-            if self.training and number <= 2 and settings.dropout:
-                maps = F.dropout(maps, settings.dropout)
-            if self.training and number > 2 and settings.dropblock:
-                maps = drop_blocks(maps, settings.dropblock * progress, settings.dropblock_size)
+            if self.training and number <= 2 and self.dropout:
+                maps = F.dropout(maps, self.dropout)
+            if self.training and number > 2 and self.dropblock:
+                maps = drop_blocks(maps, self.dropblock * progress, self.dropblock_size)
             if str(number) in self.non_local:
                 maps = self.non_local[str(number)](maps)
         return maps

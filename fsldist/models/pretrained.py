@@ -1,90 +1,29 @@
-"""Pretrained backbones from timm. Once fetched, one is rebuilt from its name and its weights, with no network."""
+"""Fetches a timm model, and finds the settings with which it serves as a backbone."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from fsldist.common.errors import UserError, require, unknown
-from fsldist.common.normalisation import MEAN, STD
-from fsldist.models.architecture import TIMM, Architecture
-from fsldist.models.backbone import Backbone
+from fsldist.models.architecture import Architecture
+from fsldist.models.timm_backbone import TimmBackbone
+from fsldist.settings.recipe import TIMM
 
 USUAL_SIZE = 224
 LARGEST_KEPT_SIZE = 384
 """A model made for larger images, as DINOv2 is for 518 pixels, gets the usual size: a fifth of the work."""
 
 
-class TimmBackbone(Backbone):
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(
-        self,
-        name: str,
-        mean: Sequence[float],
-        std: Sequence[float],
-        fixed_size: int | None,
-        enlarged_size: int | None = None,
-        pool: str | None = None,
-        from_last_stage: bool = False,
-    ) -> None:
-        """The defaults are for stored files that lack those settings, and so must not change.
-
-        enlarged_size: what images are resized to first. pool: timm's `global_pool`, where not the model's default.
-        from_last_stage: whether the map is that of the last stage, as the model's final features are none.
-        """
-        super().__init__()
-        self.enlarged_size, self.from_last_stage = enlarged_size, from_last_stage
-        require("timm", "timm", f"The backbone {name}")
-        import timm
-
-        # With a prefix, a name from a stored file would make timm read other files or the network.
-        if name not in timm.list_models():
-            raise unknown("timm architecture", name, timm.list_models())
-        self.model = timm.create_model(name, num_classes=0, img_size=fixed_size)
-        if pool:
-            self.model.reset_classifier(0, pool)  # type: ignore[operator]
-        ours, theirs = torch.tensor([MEAN, STD])[..., None, None], torch.tensor([mean, std])[..., None, None]
-        self.register_buffer("scale", ours[1] / theirs[1], persistent=False)
-        self.register_buffer("shift", (ours[0] - theirs[0]) / theirs[1], persistent=False)
-        self.train()
-
-    def train(self, mode: bool = True) -> Self:
-        """BatchNorm keeps its pretrained statistics. Those of a few classes would undo what the weights were fit to."""
-        super().train(mode)
-        for module in self.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.eval()
-        return self
-
-    def forward(self, images: Tensor) -> Tensor:
-        model: Any = self.model
-        if self.from_last_stage:
-            return model.forward_intermediates(self._inputs(images), indices=1, norm=True, intermediates_only=True)[0]
-        found = model.forward_features(self._inputs(images))
-        if found.ndim == 3:  # Tokens, of which the first stand for no place in the image.
-            patches = found[:, getattr(self.model, "num_prefix_tokens", 0) :]
-            return patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
-        return found.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", None) == "NHWC" else found
-
-    def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
-        """The pooled feature is the model's own, such as a transformer's class token."""
-        return super().image_features(images, local) if local else self.model(self._inputs(images))[:, None]
-
-    def _inputs(self, images: Tensor) -> Tensor:
-        if self.enlarged_size:
-            images = F.interpolate(images, self.enlarged_size, mode="bicubic")
-        return images * self.scale + self.shift
-
-
 @torch.no_grad()
-def fetch(backbone: str, size: int | None) -> tuple[Architecture, dict[str, Tensor], int]:
-    """The architecture, weights and input size of `timm:NAME`. With no size, the model's own."""
+def fetch(backbone: str, size: int | None, download: bool = True) -> tuple[Architecture, dict[str, Tensor], int]:
+    """The architecture, weights and input size of `timm:NAME`. With no size, the model's own.
+
+    Without `download` the weights are fresh, for a checkpoint's to replace.
+    """
     require("timm", "timm", backbone)
     import timm
 
@@ -92,13 +31,13 @@ def fetch(backbone: str, size: int | None) -> tuple[Architecture, dict[str, Tens
     if ":" not in name and not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models(pretrained=True))
     try:
-        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
+        model = timm.create_model(name, pretrained=download, num_classes=0).eval()
         config: dict = model.pretrained_cfg  # type: ignore[assignment]
         preprocessing, own_size = _preprocessing(config), config["input_size"][-1]
-        size = size or (own_size if own_size <= LARGEST_KEPT_SIZE else USUAL_SIZE)
+        size = size or (USUAL_SIZE if download and own_size > LARGEST_KEPT_SIZE else own_size)
         settings, rebuilt = _seeing_all(model, size)
         if settings["fixed_size"] not in (None, own_size):  # timm resamples the position embedding.
-            model = timm.create_model(name, pretrained=True, num_classes=0, img_size=settings["fixed_size"]).eval()
+            model = timm.create_model(name, pretrained=download, num_classes=0, img_size=settings["fixed_size"]).eval()
         rebuilt.model.load_state_dict(model.state_dict())
         if pool := settings["pool"]:
             model.reset_classifier(0, pool)  # type: ignore[operator]

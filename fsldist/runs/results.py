@@ -16,6 +16,8 @@ from fsldist.runs.run import Run
 
 VALIDATION = "validation"
 """The results that choose a run's checkpoint, kept apart from whatever else is later scored on val."""
+FINAL = "final"
+"""A copy of the results of the test that ended a run's training."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Conditions:
     settings: dict[str, Any]
     pretrained: bool = False
     """Whether the backbone was trained elsewhere, and so may have seen these classes."""
+    precision: str | None = None
+    """Of the networks: fp32 or bf16. Older results lack it."""
+    backbone_code: str | None = None
+    """A hash of the user's backbone, as it was when this was scored."""
 
     def file_name(self, kind: str | None = None) -> str:
         readable = f"{kind or self.split}-step{self.step}-{self.head}-{self.ways}way-{self.shots}shot"
@@ -77,6 +83,6 @@ def stored_result(run: Run, conditions: Conditions) -> Result | None:
 
 
 def load_results(run: Run, kind: str) -> list[Result]:
-    """Those of a split, or VALIDATION, in the order of their steps."""
+    """Those of a split, VALIDATION or FINAL, in the order of their steps and shots."""
     names = [name for name in run.results.names() if name.startswith(f"{kind}-") and name.endswith(".parquet")]
-    return sorted((_load(run.results / name) for name in names), key=lambda result: result.conditions.step)
+    return sorted((_load(run.results / name) for name in names), key=lambda r: (r.conditions.step, r.conditions.shots))

@@ -1,13 +1,14 @@
 """A run's folder, and the record of what it is a run of."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fsldist.common.errors import UserError, check_format
 from fsldist.common.storage import Location
+from fsldist.settings.checking import checked
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe, Recipe
 
 FORMAT_VERSION = 1
 
@@ -32,14 +33,23 @@ class Record:
     init: dict[str, str] | None = None
     """The run and network that this one started from, and a hash of those weights."""
     own_code: str | None = None
-    """A hash of the user's head and backbone files that it trains."""
+    """A hash of the user's head, method and backbone that it trains."""
     training_images: list[dict[str, str]] = field(default_factory=list)
     """Of each training class, the `hashes` and `looks` of a few images. Older runs have none."""
+    code: dict[str, str] | None = None
+    """The hash of each of those, by what it is. Older runs lack it."""
+
+    def as_recipe(self, requested: bool = False) -> Recipe:
+        kind = MetatrainRecipe if self.command == MetatrainRecipe.command else PretrainRecipe
+        return checked(kind, self.requested if requested else self.recipe, "run.json")
 
 
 @dataclass(frozen=True)
 class Run:
     root: Location
+
+    def __fspath__(self) -> str:
+        return str(self.root)
 
     @property
     def record_file(self) -> Location:
@@ -95,8 +105,3 @@ class Run:
 
     def create(self, record: Record) -> None:
         self.record_file.write(json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2).encode())
-
-
-def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    keys = [key for key in {**stored, **given} if stored.get(key) != given.get(key)]
-    return [f"{key}: the run has {stored.get(key)!r}, the command has {given.get(key)!r}" for key in keys]

@@ -10,9 +10,10 @@ import ray
 
 from fsldist.common.errors import UserError
 from fsldist.common.notices import Notice, notify, with_its_notices
+from fsldist.common.plugins import PassedClasses, passed_classes
 from fsldist.common.process import tune_process
 from fsldist.evaluation.pool import Pool
-from fsldist.runtime.resources import Share
+from fsldist.runtime.resources import Allocation
 
 Output = TypeVar("Output")
 RETRIES = 3
@@ -25,13 +26,17 @@ class Evaluator:
     def __init__(self, threads: int) -> None:
         if not ray.get_gpu_ids():  # Ray leaves the node's GPUs in sight of an actor that reserved none.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        import torch
+        import torch  # Only now, as it reads that variable.
 
         torch.set_num_threads(threads)
         tune_process()
         self.release_gpu_memory = torch.cuda.empty_cache
 
-    def run(self, function: Callable[[Any, Any], Output], shared: Any, part: Any) -> tuple[Output, list[Notice]]:
+    def run(
+        self, function: Callable[[Any, Any], Output], stored: tuple[Any, PassedClasses], part: Any
+    ) -> tuple[Output, list[Notice]]:
+        shared, classes = stored
+        passed_classes.update(classes)
         try:
             return with_its_notices(function, shared, part)
         finally:
@@ -43,7 +48,7 @@ class ActorPool(Pool):
 
     is_remote = True
 
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: Allocation) -> None:
         self.size = share.count
         # Both limits: with either alone, the task of an actor that dies is lost.
         actor: Any = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_restarts=-1, max_task_retries=RETRIES)(
@@ -52,7 +57,7 @@ class ActorPool(Pool):
         self.actors = [actor.remote(max(1, share.cpus)) for _ in range(share.count)]
 
     def map(self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
-        stored = ray.put(shared)  # Once: actors on a node then read its arrays with no copy.
+        stored = ray.put((shared, passed_classes))  # Once: actors on a node then read its arrays with no copy.
         # Callers start at different actors, or small jobs would all queue at the first.
         actors = itertools.islice(itertools.cycle(self.actors), os.getpid() % self.size, None)
         deadline = None

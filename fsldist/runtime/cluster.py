@@ -11,8 +11,7 @@ from fsldist.common.messages import say
 from fsldist.common.notices import notify, with_its_notices
 from fsldist.common.parallel import Item, Output, ahead, map_on_cores, usable_cores
 from fsldist.evaluation.pool import Pool
-from fsldist.runtime.nodes import require_working_gpus
-from fsldist.runtime.resources import Node, NoRoom, Share
+from fsldist.runtime.resources import Allocation, Node, NoRoom
 from fsldist.runtime.startup import is_submitted, start_ray, this_machine
 
 
@@ -64,7 +63,7 @@ class Cluster(contextlib.ExitStack):
         wait_for([needed.bundle] * needed.count, still_waiting)
         return plan(self.nodes())
 
-    def wait_for_room(self, workers: Share, actors: Share) -> None:
+    def wait_for_room(self, workers: Allocation, actors: Allocation) -> None:
         """Other jobs may hold what the plan counted on. All is awaited at once, or two jobs could each hold a part."""
         shares = {"worker": workers, "evaluation actor": actors}
         reserving = {role: share for role, share in shares.items() if share.count and (share.cpus or share.gpus)}
@@ -78,7 +77,7 @@ class Cluster(contextlib.ExitStack):
         bundles = [share.bundle for share in reserving.values() for _ in range(share.count)]
         wait_for(bundles, functools.partial(busy_message, wanted, resource))
 
-    def claim(self, workers: Share, actors: Share) -> Pool:
+    def claim(self, workers: Allocation, actors: Allocation) -> Pool:
         """Starts the actors, once there is room for them and the workers, on GPUs that work."""
         if not self.is_private and (workers.gpus or actors.gpus):
             self.on_every_node(require_working_gpus)
@@ -93,7 +92,7 @@ class Cluster(contextlib.ExitStack):
         state = get_cluster_resource_state(ray.experimental.internal_kv.internal_kv_get_gcs_client())
         return any(node.ray_node_type_name for node in state.node_states)
 
-    def pool(self, actors: Share) -> Pool:
+    def pool(self, actors: Allocation) -> Pool:
         if not actors.count:
             return Pool()
         self.start()
@@ -133,3 +132,11 @@ class Cluster(contextlib.ExitStack):
             except (UserError, OSError) as error:
                 cause = getattr(error, "cause", error)
                 raise UserError(f"On the node {node['NodeManagerHostname']}: {cause}") from None
+
+
+def require_working_gpus() -> None:
+    """Ray counts the GPUs that the driver lists, whether or not torch can use them."""
+    from fsldist.common.hardware import gpu_problem  # Late, since `prepare` has no need of torch.
+
+    if problem := gpu_problem():
+        raise UserError(f"Its GPUs cannot be used. {problem} Until then, --gpus-per-worker 0 trains on the CPUs.")

@@ -46,7 +46,7 @@ def is_submitted() -> bool:
 
 
 def this_machine() -> Node:
-    from fsldist.common.hardware import usable_gpus
+    from fsldist.common.hardware import usable_gpus  # Late, since `prepare` has no need of torch.
 
     return Node(usable_cores(), usable_gpus())
 

@@ -1,32 +1,35 @@
 """A training command from start to end: plan, train, validate, test."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
+from fsldist.common.errors import UserError
 from fsldist.common.hardware import default_device, device_name
 from fsldist.common.messages import say
+from fsldist.common.notices import Notice, notify
 from fsldist.common.storage import exclusive
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
-from fsldist.evaluation.validation import validate
+from fsldist.evaluation.scoring import validate
 from fsldist.runs.checkpoints import Checkpoint, is_finished, steps_done
-from fsldist.runs.results import Result, stored_result
+from fsldist.runs.results import FINAL, Result, load_results, save_result
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.evaluate_run import results_of
-from fsldist.runtime.launch import launch_training
-from fsldist.runtime.nodes import ready_node
-from fsldist.runtime.resources import Plan, Request, Share, plan_training
+from fsldist.runtime.evaluate_run import ready_node, results_of
+from fsldist.runtime.resources import Allocation, Node, NoRoom, Plan, plan_training
+from fsldist.settings.options import Callback, Execution
+from fsldist.training.events import Emit
 from fsldist.training.experiment import Experiment
-from fsldist.training.loop import Job
+from fsldist.training.loop import Job, train
 from fsldist.training.monitor import monitoring
-from fsldist.training.recipes import stored_recipe
+from fsldist.training.world import World
+
+ATTEMPTS_WITHOUT_PROGRESS = 3
 
 
-def train_run(
-    experiment: Experiment, run: Run, request: Request, checkpoint_seconds: float, eager: bool
-) -> list[Result]:
+def train_run(experiment: Experiment, run: Run, execution: Execution, callback: Callback | None = None) -> list[Result]:
     """Starts or continues a run, and returns its test results."""
     with exclusive(run.root), Cluster() as cluster:
         record = experiment.record_in(run)
@@ -36,12 +39,12 @@ def train_run(
             say("Its training is finished.")
             return _test(experiment, run, cluster, Pool())
 
-        groups_per_step = (stored_recipe(record) if record else experiment.recipe).groups_per_step
-        if request.workers == 0 and not request.actors:
-            plan = Plan(Share(0), Share(0))
+        groups_per_step = (record.as_recipe() if record else experiment.recipe).groups_per_step
+        if execution.workers == 0 and not execution.actors:
+            plan = Plan(Allocation(0), Allocation(0))
         else:
-            plan = cluster.planned(lambda nodes: plan_training(nodes, request, groups_per_step))
-        recipe = stored_recipe(experiment.start(run, max(1, plan.workers.count)))
+            plan = cluster.planned(lambda nodes: plan_training(nodes, execution, groups_per_step))
+        recipe = experiment.begin(run, max(1, plan.workers.count)).as_recipe()
         where = (
             f"in {plan}" if plan.workers.count and not cluster.is_private else f"in {plan}, on {_local_device(plan)}"
         )
@@ -54,8 +57,8 @@ def train_run(
         # Before the process group starts, whose members would time out while one of them decodes.
         cluster.on_every_node(ready_node, run.root, experiment.decodings())
         pool = cluster.claim(plan.workers, plan.actors)
-        job = Job(run, experiment.data.split("train"), checkpoint_seconds, eager)
-        train_and_validate(experiment, job, cluster, plan.workers, pool)
+        job = Job.of(experiment, run, execution)
+        train_and_validate(experiment, job, cluster, plan.workers, pool, callback=callback)
         return _test(experiment, run, cluster, pool)
 
 
@@ -68,30 +71,67 @@ def train_and_validate(
     experiment: Experiment,
     job: Job,
     cluster: Cluster,
-    workers: Share,
+    workers: Allocation,
     pool: Pool,
     on_result: Callable[[Result], None] | None = None,
+    callback: Callback | None = None,
 ) -> None:
     """With `on_result`, training waits for each validation and for that call."""
-    recipe, val = stored_recipe(job.run.record()), experiment.val_sampler()
+    recipe, val = job.run.record().as_recipe(), experiment.val_task()
     assert recipe.steps
 
     def score(step: int) -> Result:
         assert val
-        return validate(job.run, step, experiment.trial(val), recipe.val_episodes, pool)
+        return validate(job.run, step, val, recipe.val_episodes, pool)
 
-    with monitoring(job.run, recipe.steps, score, pool.is_remote and not on_result, on_result) as emit:
+    with monitoring(job.run, recipe.steps, score, pool.is_remote and not on_result, on_result, callback) as emit:
         launch_training(job, cluster, workers, emit)
+
+
+def launch_training(job: Job, cluster: Cluster, workers: Allocation, emit: Emit) -> None:
+    """Runs the loop to its end: in this process, or on workers that are started again when they are lost."""
+    if not workers.count:
+        train(job, World(default_device()), emit)
+        return
+    cluster.start()
+    from fsldist.runtime.workers import FileRendezvous, WorkersLost, train_on_workers
+
+    def as_many_as_fit(nodes: list[Node]) -> Allocation:
+        if not workers.room(nodes):
+            raise NoRoom(replace(workers, count=1), "worker", nodes)
+        return replace(workers, count=min(workers.count, workers.room(nodes)))
+
+    backend = FileRendezvous(folder=str(cluster.scratch)) if cluster.scratch else None
+    share, failed_at = workers, []
+    while True:
+        cluster.wait_for_room(share, Allocation(0))
+        try:
+            return train_on_workers(job, share, emit, backend)
+        except WorkersLost as error:
+            failed_at.append(steps_done(job.run))
+            if failed_at.count(failed_at[-1]) == ATTEMPTS_WITHOUT_PROGRESS:
+                raise UserError(
+                    f"The workers keep failing after step {failed_at[-1]:,}. The last time:\n{error}"
+                ) from None
+        if share.gpus and not job.eager and failed_at.count(failed_at[-1]) == ATTEMPTS_WITHOUT_PROGRESS - 1:
+            # A kernel that crashes takes its process's CUDA with it, so the worker could not fall back by itself.
+            job = replace(job, eager=True)
+            notify(Notice("eager", "The workers failed twice at one step. The last try is with --eager."))
+        cluster.on_every_node(ready_node, job.run.root, [])
+        share = cluster.planned(as_many_as_fit)
+        say(f"A worker was lost. Going on from step {failed_at[-1]:,} with {share.describe('worker')}.")
 
 
 def _test(experiment: Experiment, run: Run, cluster: Cluster, pool: Pool) -> list[Result]:
     """Scores the chosen checkpoint on test, unless that was done before."""
-    trials, episodes = list(map(experiment.trial, experiment.test_samplers())), experiment.recipe.test_episodes
-    if not trials:
-        return []
-    model, split = Model.of(run.record(), Checkpoint.load(run.chosen())), trials[0].sampler.split
-    is_tested = all(stored_result(run, trial.conditions(model, episodes)) for trial in trials)
-    if not (is_tested or any((split.root / shard.path).exists() for shard in split.shards)):
+    tasks, tested = experiment.test_tasks(), load_results(run, FINAL)
+    if len(tested) == len({task.sampler.shots for task in tasks}):
+        return tested
+    model, split = Model.of(run.record(), Checkpoint.load(run.chosen())), tasks[0].sampler.split
+    if not any((split.root / shard.path).exists() for shard in split.shards):
         say(f"The test shards are not in {split.root}, so the run is not tested.")
         return []
-    return results_of(run, model, trials, episodes, cluster, pool, reuse=True)
+    results = results_of(run, model, tasks, experiment.recipe.test_episodes, cluster, pool, reuse=True)
+    for result in results:
+        save_result(run, result, FINAL)
+    return results

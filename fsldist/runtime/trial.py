@@ -4,52 +4,46 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from ray import tune
 
 from fsldist.common.errors import UserError
 from fsldist.common.notices import notices_to
+from fsldist.common.plugins import PassedClasses, passed_classes
 from fsldist.common.storage import exclusive
 from fsldist.evaluation.pool import Pool
 from fsldist.runs.results import VALIDATION, Result, load_results
 from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.resources import Share
+from fsldist.runtime.resources import Allocation
 from fsldist.runtime.train_run import train_and_validate
 from fsldist.search.search import Entry
+from fsldist.settings.options import Execution
 from fsldist.training.experiment import Experiment
-from fsldist.training.fast_path import compiling_cost
 from fsldist.training.loop import Job
-from fsldist.training.recipes import stored_recipe
 
 Report = dict[str, Any]
 
 
-class Trials(Protocol):
-    def trial(self, entry: Entry) -> tuple[Run, Experiment]: ...
-
-
 @dataclass(frozen=True)
-class Setup:
-    """What all trials share."""
-
-    trials: Trials
-    workers: Share
+class SharedByTrials:
+    run_of: Callable[[Entry], tuple[Run, Experiment]]
+    workers: Allocation
     pool: Pool
     scratch: Path | None
-    checkpoint_seconds: float
-    eager: bool
+    execution: Execution
     runs_alike: int = 1
-    """How many trials are likely to share their compiled kernels."""
+    classes: PassedClasses = field(default_factory=passed_classes.copy)
 
     def train(self, entry: Entry, report: Callable[[Report], None]) -> None:
-        run, experiment = self.trials.trial(entry)
+        passed_classes.update(self.classes)
+        run, experiment = self.run_of(entry)
 
         def on_result(result: Result) -> None:
-            rungs = sorted(stored_recipe(run.record()).validation_steps())
+            rungs = sorted(run.record().as_recipe().validation_steps())
             if (step := result.conditions.step) < rungs[-1]:  # The last validation decides nothing.
                 report({"rung": rungs.index(step) + 1, "step": step, "accuracy": 100 * result.accuracies.mean()})
 
@@ -58,9 +52,8 @@ class Setup:
             on_result(result)
         if not entry.ended:
             with exclusive(run.root, wait=True), Cluster(self.scratch) as cluster:
-                experiment.start(run, self.workers.count)
-                compiling_seconds = compiling_cost(self.runs_alike)
-                job = Job(run, experiment.data.split("train"), self.checkpoint_seconds, self.eager, compiling_seconds)
+                experiment.begin(run, self.workers.count)
+                job = Job.of(experiment, run, self.execution, self.runs_alike)
                 train_and_validate(experiment, job, cluster, self.workers, self.pool, on_result)
 
 
@@ -72,7 +65,7 @@ class TrialDriver(tune.Trainable):
     """Tune does not wait for a stopped function to take its workers down, and their resources can then be lost.
     It does wait for a class's `cleanup`."""
 
-    def setup(self, config: dict[str, Entry], shared: Setup) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Entry], shared: SharedByTrials) -> None:  # type: ignore[override]
         self.shared = shared
         self._begin(config["entry"])
 

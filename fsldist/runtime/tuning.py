@@ -21,9 +21,11 @@ from fsldist.runs.run import Run
 from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.mailbox import stop_all_training
 from fsldist.runtime.resources import Plan
-from fsldist.runtime.trial import Setup, TrialDriver
+from fsldist.runtime.trial import SharedByTrials, TrialDriver
 from fsldist.search.ranking import shown
 from fsldist.search.search import Entry, Outcome, Search
+from fsldist.settings.options import Execution
+from fsldist.training.experiment import Experiment
 from fsldist.training.fast_path import NOT_COMPILED_IN
 
 # Tune refuses a trial that needs nothing, and one that held a core could starve its own workers.
@@ -78,7 +80,7 @@ class _Proposer(Searcher):
         Path(checkpoint_path).touch()
 
 
-def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds: float, eager: bool) -> None:
+def run_trials(search: Search, cluster: Cluster, plan: Plan, execution: Execution) -> None:
     rungs = search.base.recipe.validations
     asha = ASHAScheduler(
         "rung",
@@ -91,37 +93,32 @@ def run_trials(search: Search, cluster: Cluster, plan: Plan, checkpoint_seconds:
     )
     runs_alike = search.space.count() if set(search.space.space) <= NOT_COMPILED_IN else 1
     pool = cluster.claim(plan.workers, plan.actors)
-    shared = Setup(search, plan.workers, pool, cluster.scratch, checkpoint_seconds, eager, runs_alike)
+    shared = SharedByTrials(search.trial, plan.workers, pool, cluster.scratch, execution, runs_alike)
     choices = {"search_alg": _Proposer(search), "num_samples": search.space.count()}
-    _fit(shared, plan.runs, search.root / "ray", scheduler=asha if search.space.asha else None, **choices)
+    _fit(shared, plan.runs, search.root / "ray", None, [], scheduler=asha if search.space.asha else None, **choices)
 
 
-class _Lister(Searcher):
+class _GridMessages(tune.Callback):
     def __init__(self, runs: list[Run]) -> None:
-        super().__init__()
-        self.runs, self.given = runs, dict[str, Run]()
-        self.failures: list[str] = []
+        self.runs, self.failures = runs, list[str]()
 
-    def suggest(self, trial_id: str) -> dict[str, Entry]:
-        number = len(self.given)
-        self.given[trial_id] = self.runs[number]
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        number = trial.config["entry"].number
         say(f"Run {number + 1} of {len(self.runs)} starts: {self.runs[number].root}")
-        return {"entry": Entry(number, {})}
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        if failure := (result or {}).get("failure"):
-            self.failures.append(f"{self.given[trial_id].root}: {failure}")
-
-    def save(self, checkpoint_path: str) -> None:
-        Path(checkpoint_path).touch()
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "failure" in result:
+            self.failures.append(f"{self.runs[trial.config['entry'].number].root}: {result['failure']}")
 
 
-def run_grid(shared: Setup, runs: list[Run], at_once: int) -> None:
+def run_grid(runs: dict[Run, Experiment], cluster: Cluster, plan: Plan, execution: Execution) -> None:
     """Trains each run to its end."""
-    lister = _Lister(runs)
-    _fit(shared, at_once, runs[0].root / "tune", search_alg=lister, num_samples=len(runs))
-    if lister.failures:
-        raise UserError(f"{len(lister.failures)} run(s) failed:{listing(lister.failures)}")
+    numbered, pool = list(runs.items()), cluster.claim(plan.workers, plan.actors)
+    shared = SharedByTrials(lambda entry: numbered[entry.number], plan.workers, pool, cluster.scratch, execution)
+    messages, grid = _GridMessages(list(runs)), tune.grid_search([Entry(number, {}) for number in range(len(runs))])
+    _fit(shared, plan.runs, numbered[0][0].root / "tune", {"entry": grid}, [messages])
+    if messages.failures:
+        raise UserError(f"{len(messages.failures)} run(s) failed:{listing(messages.failures)}")
 
 
 class _Notices(tune.Callback):
@@ -130,11 +127,19 @@ class _Notices(tune.Callback):
             notify(Notice(**result["notice"]))
 
 
-def _fit(shared: Setup, at_once: int, scratch: Location, **choices: Any) -> None:
+def _fit(
+    shared: SharedByTrials,
+    at_once: int,
+    scratch: Location,
+    space: dict[str, Any] | None,
+    callbacks: list[tune.Callback],
+    **choices: Any,
+) -> None:
     trial = tune.with_parameters(TrialDriver, shared=shared)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     tuner = tune.Tuner(
         tune.with_resources(trial, tune.PlacementGroupFactory([TRIAL_DRIVER])),
+        param_space=space,
         tune_config=tune.TuneConfig(
             max_concurrent_trials=at_once,
             reuse_actors=True,  # Spares each trial the import of torch.
@@ -148,7 +153,7 @@ def _fit(shared: Setup, at_once: int, scratch: Location, **choices: Any) -> None
             failure_config=tune.FailureConfig(max_failures=TRIAL_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
-            callbacks=[_Notices()],
+            callbacks=[_Notices(), *callbacks],
         ),
     )
     try:

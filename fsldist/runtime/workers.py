@@ -5,27 +5,56 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import ray.train
 import ray.train.torch
 import torch
+import torch.distributed as dist
+from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2.api.config import FailureConfig
 
 from fsldist.common.errors import UserError
 from fsldist.common.interrupts import Interrupted
 from fsldist.common.notices import Notice, notices_to, notify
+from fsldist.common.plugins import PassedClasses, passed_classes
 from fsldist.common.process import tune_process
 from fsldist.runtime.mailbox import WorkersLost, WorkersStopped, new_mailbox, stop_all_training
-from fsldist.runtime.resources import Share
+from fsldist.runtime.resources import Allocation
 from fsldist.training.events import Emit
 from fsldist.training.loop import Job, train
 from fsldist.training.world import World
 
 
-def _work(job: Job, mailbox: Any, share: Share) -> None:
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True  # NCCL needs to see its peers' GPUs.
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
+        store, size = f"file://{backend_config.folder}/{uuid.uuid4().hex}", len(worker_group)
+
+        def join(rank: int) -> None:
+            dist.init_process_group(backend, store, world_size=size, rank=rank)
+
+        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
+
+
+@dataclass
+class FileRendezvous(TorchConfig):
+    """On a private Ray, workers meet through a file. Torch's TCP store would listen on every interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FileBackend
+
+
+def _work(job: Job, mailbox: Any, share: Allocation, classes: PassedClasses) -> None:
+    passed_classes.update(classes)
     context = ray.train.get_context()
     size = context.get_world_size()
     # Ray Train would give a CPU worker, which has the gloo backend, the node's first GPU.
@@ -53,7 +82,7 @@ def _work(job: Job, mailbox: Any, share: Share) -> None:
         raise
 
 
-def _trainer(work: Callable[[], None], job: Job, share: Share, backend: TorchConfig | None) -> TorchTrainer:
+def _trainer(work: Callable[[], None], job: Job, share: Allocation, backend: TorchConfig | None) -> TorchTrainer:
     scratch = job.run.root / "ray"
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     return TorchTrainer(
@@ -80,10 +109,10 @@ def _kill_controllers() -> None:
             worker.core_worker.kill_actor(ray.ActorID.from_hex(name), True)
 
 
-def train_on_workers(job: Job, share: Share, emit: Emit, backend: TorchConfig | None) -> None:
+def train_on_workers(job: Job, share: Allocation, emit: Emit, backend: TorchConfig | None) -> None:
     """One attempt. However it ends, the workers' resources are free afterwards."""
-    mailbox = new_mailbox()
-    trainer = _trainer(lambda: _work(job, mailbox, share), job, share, backend)
+    mailbox, classes = new_mailbox(), dict(passed_classes)
+    trainer = _trainer(lambda: _work(job, mailbox, share, classes), job, share, backend)
     leaving = threading.Event()
 
     def fit() -> None:

@@ -3,15 +3,17 @@
 import dataclasses
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import tomli_w
 
 from fsldist.common.errors import UserError, listing
-from fsldist.common.tables import Table
-from fsldist.evaluation.statistics import mean_and_ci95, with_interval
+from fsldist.common.tables import Table, with_interval
+from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.search.search import Outcome
 from fsldist.search.space import Values
-from fsldist.training.config import Recipe
+from fsldist.settings.recipe import Recipe
+from fsldist.training.recipes import without_effect
 
 
 def shown(values: Values) -> str:
@@ -24,6 +26,15 @@ def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:
     if not order[0].finished:
         raise UserError(f"No trial finished:{listing(f'{shown(o.entry.values)}: {o.entry.error}' for o in order)}")
     return order
+
+
+def as_rows(order: list[Outcome]) -> list[dict[str, Any]]:
+    rows = []
+    for outcome in order:
+        accuracy, ci95 = mean_and_ci95(100 * outcome.best.accuracies) if outcome.best else (None, None)
+        trial = {"trial": outcome.entry.number, "values": outcome.entry.values, "accuracy": accuracy, "ci95": ci95}
+        rows.append(trial | {"finished": outcome.finished, "error": outcome.entry.error})
+    return rows
 
 
 def table(order: list[Outcome]) -> str:
@@ -45,15 +56,16 @@ def table(order: list[Outcome]) -> str:
         rows.append((str(entry.number), accuracy, behind, shown(entry.values), ", ".join(notes)))
 
     conditions, leading = leader.conditions, order[0].entry.number
-    title = f"{conditions.data}, {conditions.episodes:,} val episodes, {conditions.ways}-way {conditions.shots}-shot"
-    notes = [f"Trial {leading} cannot be told apart from {', '.join(level)} on these episodes."] * bool(level)
+    kind = f"{conditions.ways}-way {conditions.shots}-shot, {conditions.queries} queries a class"
+    title = f"{conditions.data}, {conditions.episodes:,} val episodes, {kind}"
+    notes = [f"Trial {leading} cannot be told apart from {', '.join(level)} on these episodes."] if level else []
     notes.append("The 95% intervals cover the episodes, and not the training seed.")
     return Table(title, ("trial", "val accuracy", "against the first", "values", ""), rows, notes).terminal()
 
 
 def recipe_file(recipe: Recipe) -> bytes:
     """Every field, so that the file means the same if a shipped recipe changes."""
-    idle = recipe.without_effect()
+    idle = without_effect(recipe)
     fields = {
         name: "none" if value is None else value
         for name, value in dataclasses.asdict(recipe).items()

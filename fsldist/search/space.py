@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Le, MinLen
+from annotated_types import Ge, MinLen
 
 from fsldist.common.errors import UserError, require
 from fsldist.common.randomness import derived_seed, uniform
-from fsldist.common.settings import checked, named_file, read_toml
 from fsldist.common.storage import shipped
+from fsldist.settings.bounds import MAX_TRIALS, TrialCount
+from fsldist.settings.checking import checked, named_file, read_toml
 
-MAX_TRIALS = 10_000
 RANDOM_AT_FIRST = 5
-TrialCount = Annotated[int, Ge(1), Le(MAX_TRIALS)]
 Values = dict[str, Any]
 
 

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-HISTOGRAM_BINS = 200
-HISTOGRAM_RANGE = (0.5, 1.5)
-"""Of a value over its mean. What lies outside is counted in the first or last bin."""
-
 
 @dataclass(frozen=True)
 class Started:
     step: int
     views: NDArray[np.float32]
     """[views, 3, size, size] in [0, 1]: a sample of what the networks see."""
+    histograms: dict[str, tuple[float, float]]
+    """The range of each logged value that is one."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import torch
 
 from fsldist.common.notices import Notice, cause_of, notify
 from fsldist.heads.nearest import choice
+from fsldist.settings.recipe import LOSS_FIELDS
 from fsldist.training.cuda_graph import captured
-from fsldist.training.fusion import LOSS_SETTINGS
 from fsldist.training.proof import Proof, Stage
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
@@ -20,7 +20,7 @@ TRACING_SECONDS = 20
 COMPILING_SECONDS = 70
 
 TIMED_PASSES = 3
-NOT_COMPILED_IN = {*LOSS_SETTINGS, "lr", "momentum", "weight_decay", "warmup", "averaging", "jitter", "seed"}
+NOT_COMPILED_IN = {*LOSS_FIELDS, "lr", "momentum", "weight_decay", "warmup", "averaging", "jitter", "seed"}
 """Runs that differ only in these fields have the same kernels."""
 
 
@@ -37,7 +37,7 @@ def speed_up(stepper: Stepper, passes_left: int, compiling_seconds: float) -> No
     def graph_of(run_pass: Stage) -> Stage | None:
         return _tried("CUDA graphs", world, lambda: proof.proven_pass(lambda: captured(run_pass)))
 
-    if stepper.objective.capturable:
+    if stepper.method.capturable:
         stepper.run_pass = graph_of(eager_pass) or eager_pass
     graphs_work = stepper.run_pass is not eager_pass
     with proof.no_trace():

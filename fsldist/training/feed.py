@@ -15,7 +15,7 @@ from fsldist.data.cache import decoded
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import Sampler
 from fsldist.data.transforms import training_transform
-from fsldist.training.config import Recipe
+from fsldist.settings.recipe import Recipe
 from fsldist.training.world import World
 
 DEVICE_MEMORY_SHARE = 0.3

@@ -9,21 +9,28 @@ import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
+from fsldist.common.hardware import without_tf32
 from fsldist.common.interrupts import Interrupted, uninterrupted
 from fsldist.common.memory import is_out_of_memory, out_of_memory
+from fsldist.common.randomness import derived_seed
 from fsldist.data.manifest import Split
+from fsldist.data.sampling import Sampler
 from fsldist.heads.nearest import choice
+from fsldist.methods import Method, Setup
 from fsldist.models.architecture import Architecture
 from fsldist.models.backbone import channels_last
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.training.averaging import Average
+from fsldist.settings.arguments import built, parse_choice
+from fsldist.settings.options import Execution
+from fsldist.settings.recipe import Recipe
 from fsldist.training.events import Emit, Started
+from fsldist.training.experiment import Experiment
 from fsldist.training.fast_path import compiling_cost, speed_up
 from fsldist.training.feed import Feed
 from fsldist.training.meter import Meter, forward_flops, least_training_bytes
-from fsldist.training.methods import build_method
-from fsldist.training.recipes import stored_recipe
+from fsldist.training.optimizer import Average
+from fsldist.training.recipes import method_of
 from fsldist.training.reporter import Reporter
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
@@ -41,6 +48,12 @@ class Job:
     compiling_seconds: float = compiling_cost(runs_alike=1)
     """A GPU's step is compiled only if that should save more than this."""
 
+    @classmethod
+    def of(cls, experiment: Experiment, run: Run, execution: Execution, runs_alike: int = 1) -> "Job":
+        """runs_alike: how many runs are likely to share their compiled kernels."""
+        split = experiment.data.split("train")
+        return cls(run, split, execution.checkpoint_seconds, execution.eager, compiling_cost(runs_alike))
+
 
 def train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool] = lambda: False) -> None:
     """Trains the run from its latest checkpoint to its end.
@@ -48,7 +61,8 @@ def train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool] = 
     On a signal, or once the first worker `should_stop`, it writes a last checkpoint and raises `Interrupted`.
     """
     try:
-        _train(job, world, emit, should_stop)
+        with without_tf32(world.device.type == "cuda" and job.run.record().as_recipe().precision == "fp32"):
+            _train(job, world, emit, should_stop)
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
             raise out_of_memory(error, SMALLER_GROUPS) from None
@@ -57,27 +71,29 @@ def train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool] = 
 
 def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) -> None:
     run, record = job.run, job.run.record()
-    recipe = stored_recipe(record)
+    recipe = record.as_recipe()
     assert recipe.steps and recipe.groups_per_step
     networks = {name: Architecture(**fields) for name, fields in record.networks.items()}
-    sampler, objective = build_method(recipe, networks, job.split)
-    latest = Checkpoint.load(run.latest) if run.latest.exists() else Checkpoint(0, objective.state_dict())
+    sampler, method = build_method(recipe, networks, job.split)
+    latest = Checkpoint.load(run.latest) if run.latest.exists() else Checkpoint(0, method.state_dict())
     if (done := latest.step) == recipe.steps:
         return
-    # The start that another model gives has no weights for the head.
-    objective.load_state_dict(latest.weights if done else objective.state_dict() | latest.weights)
+    try:  # The start that another model gives may have no weights for the head.
+        method.load_state_dict(latest.weights if done else method.state_dict() | latest.weights)
+    except RuntimeError as error:
+        raise UserError(f"The weights to start from do not fit this run's networks and head: {error}") from None
     images = len(sampler.group(0)[0])
     # The backward pass costs twice the forward pass.
-    flops_per_image = 3 * objective.views_per_image * forward_flops(objective.backbones, record.size)
+    flops_per_image = 3 * method.views_per_image * forward_flops(method.backbones, record.size)
     if world.device.type == "cpu":
-        _check_memory(images * objective.views_per_image * least_training_bytes(objective.backbones, record.size))
-    channels_last(objective, world.device)
-    world.copy_from_first_rank(objective.state_dict().values())  # A user's backbone may not draw from our seed.
+        _check_memory(images * method.views_per_image * least_training_bytes(method.backbones, record.size))
+    channels_last(method, world.device)
+    world.copy_from_first_rank(method.state_dict().values())  # A user's backbone may not draw from our seed.
 
     feed = Feed(job.split, record.size, sampler, recipe, world)
-    stepper = Stepper(objective, feed, recipe, world)
+    stepper = Stepper(method, feed, recipe, world)
     stepper.optimizer.restore(latest.optimizer)
-    average = Average(objective, recipe.averaging * recipe.steps, latest.average)
+    average = Average(method, recipe.averaging * recipe.steps, latest.average)
     if world.device.type == "cuda":
         if fault := world.of_any_rank(choice.triton_fault()):
             choice.give_up_triton(fault)
@@ -90,7 +106,7 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
     with Reporter(run, recipe, stepper, average, meter, emit, job.checkpoint_seconds) as reporter:
         is_first = world.rank == 0
         if is_first:
-            emit(Started(done, _sample_of_views(stepper).numpy()))
+            emit(Started(done, _sample_of_views(stepper).numpy(), method.histograms))
             reporter.start(done)
         try:
             for groups in meter.waiting_for(feed.from_step(done)):
@@ -109,6 +125,19 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
             raise
 
 
+def build_method(recipe: Recipe, networks: dict[str, Architecture], split: Split) -> tuple[Sampler, Method]:
+    kind, (name, settings), size = method_of(recipe), parse_choice(recipe.method), split.data.size
+    sampler = kind.sampler(recipe, split)
+    torch.default_generator.manual_seed(derived_seed(recipe.seed, "weights"))
+    method: Method = built(
+        kind, settings, f"the {name} method", setup=Setup(recipe, networks, len(split.classes), size)
+    )
+    if any(map(torch.nn.parameter.is_lazy, method.state_dict().values())):  # Lazy layers get their weights from a pass.
+        labels = torch.from_numpy(sampler.group(0)[1])
+        method.eval().losses(torch.rand(len(labels), 3, size, size), labels, torch.tensor(0.0))
+    return sampler, method.train()
+
+
 def _check_memory(needed: int) -> None:
     """Linux would grant the memory, and kill the process when it is used."""
     if needed > (total := psutil.virtual_memory().total):
@@ -119,8 +148,9 @@ def _check_memory(needed: int) -> None:
 
 @torch.no_grad()
 def _sample_of_views(stepper: Stepper) -> Tensor:
-    images, augmentation = (
-        tensor[:SHOWN_IMAGES].to(stepper.world.device) for tensor in stepper.first_group.tensors[:2]
-    )
+    images, augmentation = (tensor.to(stepper.world.device) for tensor in stepper.first_group.tensors[:2])
     inputs = stepper.pixels(stepper.feed.pixels_of(images), augmentation)
-    return stepper.pixels.viewable(stepper.objective.views(inputs)).cpu()
+    views = stepper.method.views(inputs)
+    # A method's views come one whole group after another.
+    shown = torch.arange(len(views)) % len(images) < SHOWN_IMAGES
+    return stepper.pixels.viewable(views).cpu()[shown]

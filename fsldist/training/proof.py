@@ -62,7 +62,7 @@ class Proof:
     @contextmanager
     def no_trace(self) -> Iterator[None]:
         stepper = self.stepper
-        state = [*stepper.weights.values(), *stepper.optimizer.state.values(), *stepper.objective.buffers()]
+        state = [*stepper.weights.values(), *stepper.optimizer.state.values(), *stepper.method.buffers()]
         with restoring([*state, stepper.bucket.values, stepper.logged_sum]):
             yield
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from fsldist.common.errors import UserError
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.training.averaging import Average
-from fsldist.training.config import Recipe
+from fsldist.settings.recipe import Recipe
 from fsldist.training.events import Candidate, Emit, Progress
 from fsldist.training.meter import Meter
+from fsldist.training.optimizer import Average
 from fsldist.training.step import Stepper
 
 
@@ -105,7 +105,7 @@ class Reporter:
         # Batch counters differ with the number of workers, and BatchNorm with momentum never reads them.
         weights = {
             name: torch.tensor(step) if name.endswith(".num_batches_tracked") else _to_host(tensor)
-            for name, tensor in self.stepper.objective.state_dict().items()
+            for name, tensor in self.stepper.method.state_dict().items()
         }
         optimizer = {name: _to_host(tensor) for name, tensor in self.stepper.optimizer.state.items()}
         average = {name: _to_host(tensor) for name, tensor in self.average.weights.items()}

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from fsldist.common.hardware import autocast, uses_bf16
 from fsldist.data.augment import Pixels
+from fsldist.methods import Method
+from fsldist.settings.recipe import Recipe
 from fsldist.training.bucket import Bucket
-from fsldist.training.config import Recipe
 from fsldist.training.feed import Feed, Group
-from fsldist.training.objective import Objective
 from fsldist.training.optimizer import Optimizer
 from fsldist.training.world import World
 
@@ -26,14 +26,14 @@ Losses = Callable[[Tensor, Tensor, Tensor, Tensor], dict[str, Tensor]]
 
 
 class Stepper:
-    def __init__(self, objective: Objective, feed: Feed, recipe: Recipe, world: World) -> None:
-        """`objective` is on the device already."""
+    def __init__(self, method: Method, feed: Feed, recipe: Recipe, world: World) -> None:
+        """`method` is on the device already."""
         assert recipe.groups_per_step
-        self.objective, self.feed, self.world = objective, feed, world
+        self.method, self.feed, self.world = method, feed, world
         self.bf16 = uses_bf16(world.device, recipe.precision)
         self.pixels = Pixels(feed.size).to(world.device)
-        self.weights: dict[str, Tensor] = {name: p for name, p in objective.named_parameters() if p.requires_grad}
-        self.statistics = [buffer for name, buffer in objective.named_buffers() if name.endswith(STATISTICS)]
+        self.weights: dict[str, Tensor] = {name: p for name, p in method.named_parameters() if p.requires_grad}
+        self.statistics = [buffer for name, buffer in method.named_buffers() if name.endswith(STATISTICS)]
         # DDP averages over workers, and the step is an average over groups.
         self.scale = world.size / recipe.groups_per_step
         self.accumulates = len(feed.own_groups(0)) > 1
@@ -44,7 +44,7 @@ class Stepper:
         self.first_group = feed.group(0)
         self.inputs = [torch.empty_like(tensor, device=world.device) for tensor in self.first_group.tensors]
         self.load(self.first_group)
-        with restoring(list(objective.buffers())):
+        with restoring(list(method.buffers())):
             logged = self._forward_backward(self.losses)
         self.logged_sizes = {name: value.numel() for name, value in logged.items()}
         self.logged_sum = torch.zeros(sum(self.logged_sizes.values()), device=world.device)
@@ -53,7 +53,7 @@ class Stepper:
         self.bucket = Bucket([*self.weights.values(), *self.statistics, self.logged_sum], world)
         self.gradients = dict(zip(self.weights, self.bucket.parts, strict=False))
         self.next_statistics, self.logged = self.bucket.parts[len(self.weights) : -1], self.bucket.parts[-1]
-        self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe)
+        self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe, method.parameter_groups())
         self.run_pass: Callable[[], None] = lambda: self.pass_into_bucket(self.losses)
         self.run_update: Callable[[], None] = self.update_from_bucket
 
@@ -79,8 +79,7 @@ class Stepper:
         """What to log, with the loss first. This is what torch.compile is given."""
         inputs = self.pixels(self.feed.pixels_of(images), augmentation)
         with autocast(self.world.device, self.bf16):
-            loss, logged = self.objective(inputs, labels, progress)
-        return {"train/loss": loss, **logged}
+            return self.method.losses(inputs, labels, progress)
 
     def pass_into_bucket(self, losses: Losses) -> None:
         # Each group updates BatchNorm's running statistics from the same start, and the updates are averaged.

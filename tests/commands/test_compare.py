@@ -71,7 +71,7 @@ def test_other_images_or_episodes_are_refused_before_any_scoring(runs, glyphs, t
         ([], "two runs or more"),
         (["--heads", "tim", "protoypes"], "Did you mean 'prototypes'"),
         (["--heads", "tim", "tim,step=3"], "Did you mean 'steps'"),
-        (["--heads", "tim", "tim,steps=many"], "needs a number"),
+        (["--heads", "tim", "tim,steps=many"], "steps of the tim head cannot be 'many'"),
         (["--heads", "tim", "watf,crops=2"], "takes feature maps"),
         (["--heads", "tim", "tim"], "the same name"),
     ],

@@ -9,10 +9,10 @@ import torch
 from fsldist import Classifier
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
-from fsldist.evaluation.embedder import Embedder
+from fsldist.evaluation.embedding import Embedder
+from fsldist.evaluation.provenance import Provenance
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.training.trained import Trained
 from tests.helpers import command, evaluate, glyph_photos, write_timm_model
 
 
@@ -23,7 +23,7 @@ def saved(request, tmp_path):
 
 def test_features_are_the_models_own_with_its_own_normalisation(saved):
     name, original = saved
-    model, config = Trained(name).model(), original.pretrained_cfg
+    model, config = Provenance(name).model(), original.pretrained_cfg
     images = torch.randint(0, 256, (2, 160, 160, 3), dtype=torch.uint8)
     inputs = ((images / 255 - torch.tensor(config["mean"])) / torch.tensor(config["std"])).permute(0, 3, 1, 2)
     found = original.forward_features(inputs)
@@ -71,7 +71,7 @@ def test_a_run_from_before_timms_own_preprocessing_keeps_its_own_and_does_not_pa
     stored = record["networks"]["backbone"]["pretrained"]
     record["networks"]["backbone"]["pretrained"] = {key: stored[key] for key in ("name", "mean", "std", "fixed_size")}
     run.record_file.write(json.dumps(record).encode())
-    assert Trained(str(run.root)).model().transform == Trained(str(pretrained.root)).model().transform
+    assert Provenance(str(run.root)).model().transform == Provenance(str(pretrained.root)).model().transform
     assert evaluate(run, *scoring)[0]["fingerprint"] != new["fingerprint"]
     with pytest.raises(UserError, match="own preprocessing"):
         command("compare", run.root, name, "--data", glyphs.root, "--queries", 2, *scoring)

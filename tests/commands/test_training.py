@@ -31,8 +31,7 @@ from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
 from fsldist.runtime import evaluate_run, train_run
-from fsldist.training.averaging import Average
-from fsldist.training.optimizer import Optimizer
+from fsldist.training.optimizer import Average, Optimizer
 from fsldist.training.step import Stepper
 from tests.helpers import TINY, assert_same_weights, command, evaluate, tiny_arguments, tiny_run, write_glyphs
 

@@ -77,7 +77,7 @@ def test_a_head_search_embeds_once_trains_nothing_and_agrees_with_evaluate(pretr
         (row,) = evaluate(run, *options, "--split", "val", "--shots", 1, "--episodes", 20)
         assert f"{row['accuracy']:.2f} ± {row['ci95']:.2f}" in lines[2]
     assert load_recipe("pretrain", str(tmp_path / "c" / "best.toml")).c == row["settings"]["C"]
-    assert len(load_results(run, "test")) == 2
+    assert len(load_results(run, "test")) == len(load_results(pretrained, "test"))
     assert run.latest.read() == pretrained.latest.read()
 
 

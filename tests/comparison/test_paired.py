@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -7,10 +8,20 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fsldist.common.errors import UserError
-from fsldist.comparison.paired import Entrant, paired_rows
+from fsldist.comparison.paired import paired_rows
 from fsldist.runs.results import Conditions, Result
 
 CONDITIONS = Conditions("logistic", 5, 1, 15, 0, False, "mark", "data", "test", ["local"], 1, {})
+
+
+class Entrant(NamedTuple):
+    name: str
+    results: list[Result]
+    against: str | None = None
+
+
+def rows_of(entrants):
+    return paired_rows({each.name: each.results for each in entrants}, {each.name: each.against for each in entrants})
 
 
 def entrant(name, scores, **more):
@@ -26,7 +37,7 @@ def half_width(test):
 def test_intervals_are_scipys_on_the_common_episodes(seeds, other_seeds, episodes, seed):
     generator = np.random.default_rng(seed)
     first, second = generator.random((seeds, episodes)), generator.random((other_seeds, episodes + 5))
-    base, row = paired_rows([entrant("a", first), entrant("b", second)])
+    base, row = rows_of([entrant("a", first), entrant("b", second)])
     second = second[:, :episodes]
     assert (base["difference"], row["against"], row["episodes"], row["seeds"]) == (None, "a", episodes, other_seeds)
     assert row["difference"] == pytest.approx(100 * (second.mean() - first.mean()))
@@ -38,7 +49,7 @@ def test_intervals_are_scipys_on_the_common_episodes(seeds, other_seeds, episode
 
 def test_pairing_sees_a_difference_that_the_separate_intervals_hide():
     scores = np.random.default_rng(0).random((1, 50))
-    _, _, row = paired_rows([entrant("a", scores / 2), entrant("b", scores), entrant("c", scores + 0.01, against="b")])
+    _, _, row = rows_of([entrant("a", scores / 2), entrant("b", scores), entrant("c", scores + 0.01, against="b")])
     assert row["difference_ci95"] < 1e-9 < row["difference"] < row["ci95"]
     assert row["seed_sd"] is row["difference_seed_ci95"] is None
 
@@ -46,7 +57,7 @@ def test_pairing_sees_a_difference_that_the_separate_intervals_hide():
 def test_other_fingerprints_are_refused():
     other = Entrant("b", [Result(replace(CONDITIONS, fingerprint="other"), np.ones(3))])
     with pytest.raises(UserError, match="not on the same images and episodes"):
-        paired_rows([entrant("a", np.ones((1, 3))), other])
+        rows_of([entrant("a", np.ones((1, 3))), other])
 
 
 def test_a_models_own_preprocessing_pairs_with_a_run_but_not_with_a_model_that_lacked_it():
@@ -54,6 +65,6 @@ def test_a_models_own_preprocessing_pairs_with_a_run_but_not_with_a_model_that_l
         return Entrant(name, [Result(replace(CONDITIONS, **changes), np.array([0.5, 0.7]))])
 
     with_own = result("new", pretrained=True, fingerprint="mark-view")
-    assert paired_rows([result("run"), with_own])[1]["difference"] == 0
+    assert rows_of([result("run"), with_own])[1]["difference"] == 0
     with pytest.raises(UserError, match=r"before timm models got their own.*\n  old"):
-        paired_rows([result("old", pretrained=True), with_own])
+        rows_of([result("old", pretrained=True), with_own])

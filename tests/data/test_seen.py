@@ -14,11 +14,10 @@ from fsldist.data.looks import alike, as_looks, look_of
 from fsldist.data.manifest import open_dataset, read_manifest, write_manifest
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.seen import TrainingClasses
+from fsldist.evaluation.provenance import Provenance
 from fsldist.runs.run import Run
-from fsldist.training.experiment import Experiment
-from fsldist.training.initial import Initial
+from fsldist.training.experiment import Experiment, Start
 from fsldist.training.recipes import load_recipe
-from fsldist.training.trained import Trained
 from tests.helpers import command, counted_split, evaluate, file_of, noise, write_files
 
 
@@ -47,7 +46,7 @@ def experiment(data, initial=None):
 
 def run_on(data, folder, is_released=False):
     """A run's record, which is all that the guard reads."""
-    experiment(data).start(run := Run(Location.of(folder)), 0)
+    experiment(data).begin(run := Run(Location.of(folder)), 0)
     if is_released:
         record = json.loads(run.record_file.read())
         del record["training_images"]
@@ -73,7 +72,7 @@ def test_numbered_classes_are_known_by_their_images_at_any_size(is_released, is_
     if is_data_gone:
         shutil.rmtree(tmp_path / "a")
     with pytest.raises(UserError, match=r"2 of the 4 classes of this split:\n  '0'\n  '7'\n.*--skip-seen-classes"):
-        Trained(run, str(other.root)).split("test")
+        Provenance(run, str(other.root)).split("test")
 
 
 def test_a_released_run_without_its_data_is_guarded_as_far_as_its_record_allows(tmp_path, capsys):
@@ -82,7 +81,7 @@ def test_a_released_run_without_its_data_is_guarded_as_far_as_its_record_allows(
 
     def seen(folder, size):
         classes = {"0": photos_of(0), "8": [*photos_of(1), *photos_of(8)], "9": photos_of(9)}
-        return Trained(run, str(prepared(folder, classes, size).root)).seen_classes("test")
+        return Provenance(run, str(prepared(folder, classes, size).root)).seen_classes("test")
 
     assert seen(tmp_path / "b", 16) == ["0", "8"]
     assert seen(tmp_path / "again" / "a", 24) == ["0"]  # The same source, by its name.
@@ -93,7 +92,7 @@ def test_a_released_run_without_its_data_is_guarded_as_far_as_its_record_allows(
 
 def test_copies_within_a_runs_own_data_are_refused_and_can_be_left_out(tmp_path):
     data = prepared(tmp_path, NUMBERED | {"test/copy": photos_of(1), "test/few": [*photos_of(9), *photos_of(2, 2)]})
-    assert Trained(run_on(data, tmp_path / "run", is_released=True)).seen_classes("test") == ["copy"]
+    assert Provenance(run_on(data, tmp_path / "run", is_released=True)).seen_classes("test") == ["copy"]
     with pytest.raises(UserError, match="hold the images of training classes:\n  'copy'\n") as error:
         experiment(data).check()
     advice = shlex.split(str(error.value).splitlines()[-1].replace("NEW", str(tmp_path / "new")))
@@ -113,13 +112,13 @@ def test_unrelated_sets_that_count_their_classes_alike_are_not_confused(pattern,
 
     first = counted(tmp_path / "a", ["train"] * 3 + ["test"] * 2, 0)
     second = counted(tmp_path / "b", ["test"] * 2 + ["train"] * 3, 10)
-    earlier = Trained(run_on(first, tmp_path / "run")).training_classes()
-    started = experiment(second, Initial(next(iter(experiment(first).networks.values())), None, earlier, {}))
+    earlier = Provenance(run_on(first, tmp_path / "run")).training_classes()
+    started = experiment(second, Start(next(iter(experiment(first).networks.values())), earlier))
     started.check()
 
     # The new run still knows the first run's classes, though it uses one of their names again.
     Run(Location.of(tmp_path / "second")).create(started.record(0))
-    assert len(Trained(str(tmp_path / "second"), str(first.root)).seen_classes("train")) == 3
+    assert len(Provenance(str(tmp_path / "second"), str(first.root)).seen_classes("train")) == 3
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,14 @@ from fsldist.data.cache import decoded
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.transforms import evaluation_transform
 from fsldist.evaluation import scoring
-from fsldist.evaluation.embedder import Embedder
-from fsldist.evaluation.embedding import Embedding, embed
-from fsldist.evaluation.episodes import Episodes, confusions
+from fsldist.evaluation.embedding import Embedder, FeatureRequest, embed
+from fsldist.evaluation.episodes import EmbeddedTask, Task, confusions
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
 from fsldist.evaluation.scoring import evaluate
 from fsldist.evaluation.statistics import mean_and_ci95
-from fsldist.evaluation.trial import Trial
-from fsldist.models.building import build_backbones
+from fsldist.models.architecture import build_backbones
 from fsldist.runs.checkpoints import Checkpoint
 from tests import reference
 
@@ -33,7 +31,7 @@ def model(pretrained):
 def trials(glyphs):
     samplers = [EpisodeSampler(glyphs.split("test"), 5, shots, 4, 0) for shots in (1, 5)]
     heads = ("logistic", "watf", "simpleshot,crops=3,support_copies=2")
-    return [Trial(HeadChoice().changed(head), sampler, glyphs.split("train")) for head in heads for sampler in samplers]
+    return [Task(HeadChoice().changed(head), sampler, glyphs.split("train")) for head in heads for sampler in samplers]
 
 
 def test_the_interval_is_students():
@@ -56,7 +54,7 @@ def test_accuracies_equal_the_backbone_and_scikit_learn_run_on_each_episode(pret
 
 
 def test_an_images_features_do_not_depend_on_its_batch(model, glyphs):
-    job = Embedding(model, glyphs.split("test"), True)
+    job = FeatureRequest(model, glyphs.split("test"), True)
     np.testing.assert_allclose(embed(job, np.array([3]))[0], embed(job, np.arange(75))[3], atol=1e-5)
 
 
@@ -71,7 +69,7 @@ def test_scores_do_not_depend_on_the_pool_the_memory_or_the_number_of_episodes(m
     expected = evaluate(model, trials, 20, Pool())
     pool = Pool()
     pool.size = 3
-    monkeypatch.setattr(Episodes, "per_call", 2)
+    monkeypatch.setattr(EmbeddedTask, "per_call", 2)
     monkeypatch.setattr(scoring, "feature_budget", lambda: 300_000)
     for result, whole in zip(evaluate(model, trials, 7, pool), expected, strict=True):
         assert result.accuracies.tolist() == whole.accuracies[:7].tolist()
@@ -81,8 +79,8 @@ def test_scores_do_not_depend_on_the_pool_the_memory_or_the_number_of_episodes(m
 def test_the_fingerprint_tells_images_and_episodes_apart_but_not_heads(model, glyphs):
     def mark(split="test", ways=5, shots=1, queries=4, seed=0, head="logistic"):
         return (
-            Trial(HeadChoice(head), EpisodeSampler(glyphs.split(split), ways, shots, queries, seed))
-            .conditions(model, 5)
+            Task(HeadChoice(head), EpisodeSampler(glyphs.split(split), ways, shots, queries, seed))
+            .conditions(model, 5, "fp32")
             .fingerprint
         )
 
@@ -98,7 +96,7 @@ def test_centring_crops_and_support_copies_equal_a_plain_loop(model, glyphs):
         return (embedder(images) + embedder(images.flip(2)))[:, 0].double().numpy() / 2
 
     centre, rows = mirrored_mean(train).mean(axis=0), np.arange(len(test))
-    views = [mirrored_mean(test), *(embed(Embedding(model, test, False, copy=n), rows)[:, 0] for n in (1, 2))]
+    views = [mirrored_mean(test), *(embed(FeatureRequest(model, test, False, copy=n), rows)[:, 0] for n in (1, 2))]
     assert not np.allclose(views[1], views[2], atol=1e-3)
     views = [(x - centre) / np.linalg.norm(x - centre, axis=1, keepdims=True) for x in views]
     sampler, expected = EpisodeSampler(test, 5, 2, 4, 0), []
@@ -108,15 +106,15 @@ def test_centring_crops_and_support_copies_equal_a_plain_loop(model, glyphs):
         losses = list(map(reference.cross_entropy, cosines, sampler.labels[10:]))
         expected.append([np.mean(cosines.argmax(axis=1) == sampler.labels[10:]), np.mean(losses)])
     head = HeadChoice("simpleshot", crops=2, support_copies=2)
-    (result,) = evaluate(model, [Trial(head, sampler, train)], 10, Pool())
+    (result,) = evaluate(model, [Task(head, sampler, train)], 10, Pool())
     np.testing.assert_allclose(np.transpose([result.accuracies, result.losses]), expected, atol=1e-4)
     assert result.conditions.settings == {"crops": 2, "support_copies": 2}
 
 
 def test_the_centre_of_a_large_split_is_of_evenly_spaced_images(model, glyphs):
     train = glyphs.split("train")
-    whole = embed(Embedding(model, train, False, crops=3), np.arange(0, len(train), 7))
-    sparse = embed(Embedding(model, train, False, crops=3, every=7), np.arange(len(whole)))
+    whole = embed(FeatureRequest(model, train, False, crops=3), np.arange(0, len(train), 7))
+    sparse = embed(FeatureRequest(model, train, False, crops=3, every=7), np.arange(len(whole)))
     np.testing.assert_allclose(sparse, whole, atol=1e-6)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fsldist.common.storage import Location
-from fsldist.evaluation import validation
+from fsldist.evaluation import scoring
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.results import Result, load_results
 from fsldist.runs.run import Run
@@ -25,7 +25,7 @@ def waiting(pretrained, tmp_path, monkeypatch):
         replace(Checkpoint.load(pretrained.best), step=step).save(run.candidate(step))
     conditions = load_results(pretrained, "validation")[0].conditions
     monkeypatch.setattr(
-        validation,
+        scoring,
         "evaluate",
         lambda model, *_: [Result(replace(conditions, step=model.step), np.full(2, SCORES[model.step]))],
     )
@@ -35,7 +35,7 @@ def waiting(pretrained, tmp_path, monkeypatch):
 @pytest.mark.parametrize("order", list(itertools.permutations(SCORES)))
 def test_the_order_of_scoring_never_changes_the_choice(waiting, order):
     for step in order:
-        validation.validate(waiting, step, None, 2, None)
+        scoring.validate(waiting, step, None, 2, None)
     assert Checkpoint.load(waiting.best).step == 2
     assert waiting.pending_steps() == []
 
@@ -45,7 +45,7 @@ def test_validation_does_not_hold_training_up_and_all_is_scored_in_the_end(waiti
 
     def slow(step):
         assert training_went_on.wait(20)
-        return validation.validate(waiting, step, None, 2, None)
+        return scoring.validate(waiting, step, None, 2, None)
 
     with monitoring(waiting, 3, slow, in_background=True) as emit:
         emit(Candidate(3))

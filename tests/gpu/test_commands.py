@@ -5,13 +5,13 @@ import json
 import pytest
 
 from fsldist import Classifier
-from fsldist.common.plugins import plugins
+from fsldist.evaluation.head_choice import HEADS as REGISTRY
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.runs.results import load_results
 from tests.helpers import command, evaluate, glyph_photos, tiny_run, write_photos, write_timm_model
 
 pytestmark = pytest.mark.gpu
-HEADS = sorted(set(plugins("fsldist.heads")) - {"base"})
+HEADS = REGISTRY.shipped()
 FEW = ("--episodes", 4, "--queries", 2)
 
 
@@ -20,7 +20,7 @@ def run(glyphs, tmp_path_factory):
     return tiny_run("pretrain", glyphs, tmp_path_factory.mktemp("run"), "--precision", "auto", "--test-episodes", 2)
 
 
-@pytest.mark.parametrize("head", [head for head in HEADS if HeadChoice(head).is_trainable])
+@pytest.mark.parametrize("head", [head for head in HEADS if HeadChoice(head).kind.trainable])
 def test_a_head_is_trained_through_and_tested(head, glyphs, tmp_path, capsys):
     run = tiny_run("metatrain", glyphs, tmp_path, "--head", head, "--shots", 2, "--precision", "auto", "--steps", 3)
     assert load_results(run, "test")[0].accuracies.mean() > 0.1

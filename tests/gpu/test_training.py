@@ -18,11 +18,11 @@ from fsldist.common.storage import Location
 from fsldist.heads.nearest import choice
 from fsldist.runs.checkpoints import steps_done
 from fsldist.runs.run import Run
+from fsldist.settings.shipped import SHIPPED
 from fsldist.training import fast_path, feed
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job, train
 from fsldist.training.optimizer import Optimizer
-from fsldist.training.recipes import SHIPPED
 from fsldist.training.world import World
 from tests.gpu.watching import launches_of_each_step
 from tests.helpers import assert_same_weights, evaluate
@@ -128,7 +128,7 @@ def plant(fault, patch):
 
     def step_with_a_frozen_rate(optimizer):
         frozen = torch.zeros_like(optimizer.lr) if tensors.card.tape else optimizer.lr
-        for rule in optimizer.rules:
+        for rule, _ in optimizer.rules:
             rule.step(frozen)
 
     match fault:

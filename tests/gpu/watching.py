@@ -1,7 +1,7 @@
 import contextlib
 from unittest import mock
 
-from fsldist.training.averaging import Average
+from fsldist.training.optimizer import Average
 from fsldist.training.step import Stepper
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from fsldist.common.errors import UserError
-from fsldist.common.plugins import plugins
+from fsldist.evaluation.head_choice import HEADS as REGISTRY
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.heads import TIM
 
-NAMES = [*sorted(set(plugins("fsldist.heads")) - {"base"}), "watf,inductive"]
+NAMES = [*REGISTRY.shipped(), "watf,inductive"]
 HEADS = {name: HeadChoice().changed(name).build() for name in NAMES}
 LABELS = torch.tensor([[2, 0, 1, 4, 3, 0, 0, 4]])
 

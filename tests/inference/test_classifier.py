@@ -13,8 +13,8 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 from fsldist import Classifier
 from fsldist.common.errors import UserError
+from fsldist.evaluation.embedding import Embedder
 from fsldist.inference import limits
-from fsldist.inference.classifier import Extractor
 from fsldist.inference.file_kind import require_exportable
 from tests.helpers import command, file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
 
@@ -62,12 +62,12 @@ def test_an_update_embeds_only_what_is_new_and_equals_a_fresh_fit(fit, monkeypat
     classifier, embedded, forward = (
         fit({"oak": PHOTOS["oak"][:2], "雀": PHOTOS["雀"], "gone": NEW}),
         [],
-        Extractor.forward,
+        Embedder.forward,
     )
     classifier.predict(NEW)
     with monkeypatch.context() as patch:
         patch.setattr(
-            Extractor, "forward", lambda e, x: embedded.append(int(x.flatten(1).any(1).sum())) or forward(e, x)
+            Embedder, "forward", lambda e, x: embedded.append(int(x.flatten(1).any(1).sum())) or forward(e, x)
         )
         classifier.update({"oak": PHOTOS["oak"][1:], "<b>=1+1": PHOTOS["<b>=1+1"]}, remove="gone")
     assert sum(embedded) == 8

@@ -9,7 +9,7 @@ from scipy.stats import binomtest, t
 from fsldist.common.errors import UserError
 from fsldist.heads import Prototypes, SimpleShot
 from fsldist.inference import regions
-from fsldist.inference.decision import Conditioned, calibrated_scale, hold_out
+from fsldist.inference.decision import FittedHead, calibrated_scale, hold_out
 from fsldist.inference.folds import Folds
 from fsldist.inference.review import Review
 from fsldist.inference.support import Member, Support
@@ -68,7 +68,7 @@ def test_the_scale_minimises_the_smoothed_cross_entropy(spread, lead, seed):
 def test_new_photos_get_calibrated_probabilities_and_the_stated_rate_of_rejections():
     labels, new_labels = torch.arange(20).repeat_interleave(20), torch.arange(20).repeat(200)
     support, head = support_of(labels.tolist(), features(labels, 2, 1)), SimpleShot()
-    held_out, whole = held_out_singly(head, support), Conditioned.on(head, support.features, support.labels)
+    held_out, whole = held_out_singly(head, support), FittedHead.on(head, support.features, support.labels)
     new = features(new_labels, 2, 2)
     confidence, answers = (held_out.scale * whole.logits(new)).softmax(dim=1).max(dim=1)
     assert confidence.mean().item() == pytest.approx((answers == new_labels).float().mean().item(), abs=0.04)
@@ -85,7 +85,7 @@ def test_on_uneven_classes_the_accuracy_and_the_rate_are_those_of_a_balanced_tes
     figures, head = [], SimpleShot()
     for seed in range(10):
         support, new = support_of(labels, features(labels, 1.5, seed)), features(new_labels, 1.5, 100 + seed)
-        held_out, whole = held_out_singly(head, support), Conditioned.on(head, support.features, support.labels)
+        held_out, whole = held_out_singly(head, support), FittedHead.on(head, support.features, support.labels)
         true = (whole.logits(new).argmax(dim=1) == new_labels).float().mean()
         rejected = (whole.familiarity(new) < held_out.threshold(0.05)).float().mean()
         figures.append([Review.of(support, held_out).accuracy, 100 * true, 100 * rejected])

@@ -4,12 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fsldist.models.architecture import Architecture
+from fsldist.models.architecture import Architecture, build_backbones
 from fsldist.models.backbone import descriptors
-from fsldist.models.building import build_backbone, build_backbones
 from fsldist.models.conv_norm import fold_batch_norm
-from fsldist.models.dropblock import drop_blocks
-from fsldist.models.non_local import NonLocal
+from fsldist.models.four_blocks import NonLocal, drop_blocks
 from fsldist.training.meter import forward_flops
 
 
@@ -32,7 +30,7 @@ def shaken(model):
 )
 def test_descriptors_at_84_pixels_are_the_papers(architecture, shape):
     with torch.device("meta"):
-        assert descriptors(build_backbone(architecture)(torch.empty(2, 3, 84, 84))).shape == (2, *shape)
+        assert descriptors(architecture.build()(torch.empty(2, 3, 84, 84))).shape == (2, *shape)
     assert architecture.shape(84) == shape
 
 
@@ -43,7 +41,7 @@ def test_resnet12_has_its_known_cost():
 
 
 def test_pooling_before_the_activation_equals_the_usual_order():
-    model, maps = shaken(build_backbone(Architecture("resnet12", 0.1))), torch.randn(2, 3, 16, 16).double()
+    model, maps = shaken(Architecture("resnet12", 0.1).build()), torch.randn(2, 3, 16, 16).double()
     ours = model(maps)
     for number, block in enumerate(model.blocks):
         inner = F.leaky_relu(block.second(F.leaky_relu(block.first(maps), 0.1)), 0.1)
@@ -65,7 +63,7 @@ def test_the_non_local_block_starts_as_the_identity_and_follows_its_equation():
     "architecture", [Architecture("conv4", 0.2), Architecture("resnet12", 0.1, 3, (2, 3), 0.1, 0.1)]
 )
 def test_folding_batch_norm_changes_no_output(architecture):
-    model, images = shaken(build_backbone(architecture)), torch.randn(2, 3, 16, 16).double()
+    model, images = shaken(architecture.build()), torch.randn(2, 3, 16, 16).double()
     fold_batch_norm(folded := copy.deepcopy(model))
     assert not list(folded.buffers())
     torch.testing.assert_close(folded(images), model(images))

@@ -11,9 +11,8 @@ from PIL import Image
 from fsldist import Classifier
 from fsldist.common.errors import UserError
 from fsldist.data.transforms import evaluation_transform
-from fsldist.evaluation.embedder import Embedder
-from fsldist.inference.classifier import Extractor
-from fsldist.training.trained import Trained
+from fsldist.evaluation.embedding import Embedder
+from fsldist.evaluation.provenance import Provenance
 from tests.helpers import noise, write_timm_model
 
 
@@ -36,9 +35,9 @@ def with_configuration(folder, name, **changes):
 )
 def test_a_classifier_sees_the_pixels_of_timms_own_transform(own, shape, tmp_path, monkeypatch):
     source, _ = with_configuration(tmp_path, "test_resnet", **own)
-    image, seen, forward = Image.fromarray(noise(0, shape)), [], Extractor.forward
+    image, seen, forward = Image.fromarray(noise(0, shape)), [], Embedder.forward
     classifier = Classifier.fit([image, Image.new("RGB", shape)], ["a", "b"], model=source)
-    monkeypatch.setattr(Extractor, "forward", lambda extractor, x: seen.append(x[0]) or forward(extractor, x))
+    monkeypatch.setattr(Embedder, "forward", lambda extractor, x: seen.append(x[0]) or forward(extractor, x))
     classifier.predict(image)
     expected = timm.data.create_transform(160, normalize=False, **own)(image).permute(1, 2, 0)
     assert (seen[0] - expected).abs().max() <= 1
@@ -46,7 +45,7 @@ def test_a_classifier_sees_the_pixels_of_timms_own_transform(own, shape, tmp_pat
 
 def test_a_model_that_wants_a_border_is_refused(tmp_path):
     with pytest.raises(UserError, match="a border around them"):
-        Trained(with_configuration(tmp_path, "test_resnet", crop_mode="border")[0]).model()
+        Provenance(with_configuration(tmp_path, "test_resnet", crop_mode="border")[0]).model()
 
 
 def test_each_preprocessing_has_its_own_decoded_images():
@@ -59,7 +58,7 @@ def test_each_preprocessing_has_its_own_decoded_images():
     ("name", "size", "cells"), [("test_vit", 84, 36), ("test_convnext", 67, 9), ("pit_ti_224", 70, 9)]
 )
 def test_the_right_and_the_bottom_are_seen_and_local_features_have_places(name, size, cells, tmp_path):
-    model = Trained(write_timm_model(tmp_path, name)[0], size=size).model()
+    model = Provenance(write_timm_model(tmp_path, name)[0], size=size).model()
     images = torch.tensor(np.stack([noise(0, (size, size))] * 3))
     images[1, -1], images[2, :, -1] = 0, 0
     whole, *others = Embedder(model, local=False)(images)
@@ -69,6 +68,9 @@ def test_the_right_and_the_bottom_are_seen_and_local_features_have_places(name, 
 
 def test_dinov3_gives_its_class_token(tmp_path):
     source, original = write_timm_model(tmp_path, "vit_tiny_patch16_dinov3_qkvb")
-    embedder, images = Embedder(Trained(source, size=32).model(), local=False), torch.tensor(noise(0, (32, 32)))[None]
+    embedder, images = (
+        Embedder(Provenance(source, size=32).model(), local=False),
+        torch.tensor(noise(0, (32, 32)))[None],
+    )
     expected = original.forward_features(embedder.pixels(images))[:, :1]
     torch.testing.assert_close(embedder(images), expected, atol=1e-4, rtol=1e-4)

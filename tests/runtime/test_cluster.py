@@ -11,7 +11,7 @@ import pytest
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
 from fsldist.runtime.cluster import Cluster
-from fsldist.runtime.nodes import ready_node
+from fsldist.runtime.evaluate_run import ready_node
 from tests.helpers import evaluate, tiny_run
 
 

@@ -16,8 +16,9 @@ from fsldist.common.storage import Location
 from fsldist.runs.checkpoints import steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
-from fsldist.runtime.resources import Node, Request, plan_training
+from fsldist.runtime.resources import Node, plan_training
 from fsldist.runtime.startup import environment, private_settings
+from fsldist.settings.options import Execution
 from tests.helpers import assert_same_weights, tiny_arguments
 from tests.runtime.processes import FSLDIST, titled, wait_until
 
@@ -180,7 +181,7 @@ def test_with_fake_gpus_on_two_nodes_workers_and_actors_are_placed_as_planned(
         from fsldist.runtime.workers import train_on_workers
 
         assert cluster.nodes() == [Node(1, 1)] * 2
-        plan = plan_training(cluster.nodes(), Request(), 2)
+        plan = plan_training(cluster.nodes(), Execution(), 2)
         assert cluster.pool(plan.actors).map(lambda *_: len(ray.get_gpu_ids()), None, [0]) == [1]
         free = []
 

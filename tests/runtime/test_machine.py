@@ -10,7 +10,7 @@ from fsldist.cli.parsing import run_with_messages
 from fsldist.common import hardware, notices, parallel, process
 from fsldist.common.errors import UserError
 from fsldist.common.memory import in_batches_that_fit
-from fsldist.runtime.nodes import require_working_gpus
+from fsldist.runtime.cluster import require_working_gpus
 from fsldist.runtime.startup import this_machine
 from tests.helpers import tiny_run, write_files
 

@@ -7,7 +7,8 @@ from fsldist.common.errors import UserError
 from fsldist.runs.results import Result, load_results
 from fsldist.search.ranking import ranked, recipe_file, table
 from fsldist.search.search import Entry, Outcome
-from fsldist.training.recipes import SHIPPED, load_recipe
+from fsldist.settings.shipped import SHIPPED
+from fsldist.training.recipes import load_recipe
 
 
 def test_leaders_are_compared_on_paired_episodes_and_stopped_trials_rank_last(pretrained):

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from fsldist.common.storage import Location
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Run
-from fsldist.training.config import MetatrainRecipe, PretrainRecipe
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe
 from fsldist.training.events import Progress
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job, train

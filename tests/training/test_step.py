@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fsldist.models.backbone import channels_last
-from fsldist.training.config import MetatrainRecipe, PretrainRecipe
+from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe
 from fsldist.training.feed import Feed
-from fsldist.training.methods import build_method
+from fsldist.training.loop import build_method
 from fsldist.training.muon import Muon, orthogonalised
+from fsldist.training.recipes import architectures_of
 from fsldist.training.step import Stepper
 from fsldist.training.world import World
 
@@ -28,7 +29,7 @@ RECIPES = [
 
 
 def start(recipe, split, world):
-    sampler, objective = build_method(recipe, recipe.architectures(32), split)
+    sampler, objective = build_method(recipe, architectures_of(recipe, 32), split)
     channels_last(objective, world.device)
     feed = Feed(split, 32, sampler, recipe, world)
     return objective, Stepper(objective, feed, recipe, world), feed
@@ -137,7 +138,7 @@ def test_batched_muon_follows_torchs_own(shape):
 @pytest.mark.parametrize("optimizer", ["sgd", "adam", "muon"])
 def test_weights_that_are_frozen_or_that_no_loss_uses_stay_as_they_are(glyphs, optimizer):
     recipe = replace(RECIPES[2], optimizer=optimizer, groups_per_step=1, weight_decay=0.1)
-    sampler, objective = build_method(recipe, recipe.architectures(32), glyphs.split("train"))
+    sampler, objective = build_method(recipe, architectures_of(recipe, 32), glyphs.split("train"))
     backbone = objective.backbones["backbone"]
     backbone.spare = torch.nn.Linear(8, 8)
     backbone.blocks[0].requires_grad_(False)

@@ -1,0 +1,58 @@
+"""From checked options to a trained run: the part of `pretrain` and `metatrain` that needs torch."""
+
+from pathlib import Path
+from typing import Any
+
+from fsldist.api.runs import Run
+from fsldist.common.errors import UserError
+from fsldist.common.messages import say
+from fsldist.common.storage import home, output_location
+from fsldist.data.manifest import Dataset
+from fsldist.evaluation.provenance import Provenance
+from fsldist.runtime.resources import check_workers
+from fsldist.runtime.train_run import train_run
+from fsldist.settings.arguments import parse_choice
+from fsldist.settings.options import Callback, PretrainOptions, StartOptions
+from fsldist.settings.recipe import Recipe
+from fsldist.training.experiment import Experiment, Start
+from fsldist.training.recipes import changed_recipe, load_recipe
+
+
+def launch(
+    command: str, options: PretrainOptions, settings: dict[str, Any], data: Dataset, callback: Callback | None
+) -> Run:
+    recipe = changed_recipe(load_recipe(command, str(options.recipe)), settings, command, strict=True)
+    check_workers(options.workers, recipe.groups_per_step)
+    start = _start_for(options, recipe, settings) if isinstance(options, StartOptions) else None
+    experiment = Experiment.of(recipe, data, start)
+    usual_folder = home() / "runs" / experiment.folder_name(Path(str(options.recipe)).stem)
+    run = Run(output_location(str(options.out or usual_folder)))
+    experiment.record_in(run)
+    experiment.check()
+    for result in train_run(experiment, run, options, callback):
+        if callback:
+            accuracy = 100 * float(result.accuracies.mean())
+            callback(run.recipe.steps or 0, {f"test/accuracy_{result.conditions.shots}shot": accuracy})
+    return run
+
+
+def _start_for(options: StartOptions, recipe: Recipe, settings: dict[str, Any]) -> Start | None:
+    if not (start := start_of(options, recipe)):
+        return None
+    for field, value in start.shape.items():
+        if field in settings and (given := getattr(recipe, field)) != value:
+            raise UserError(f"--init takes {field} = {value} from {options.init}, so it cannot be {given}.")
+    say(f"Starting from the {start.origin['network']} network of {options.init}: {start.shape}")
+    return start
+
+
+def start_of(options: StartOptions, recipe: Recipe) -> Start | None:
+    if not options.init:
+        if options.network:
+            raise UserError("--network chooses among the networks of --init, which is not given.")
+        return None
+    if not recipe.trained_head:
+        raise UserError(f"--init is for episodic training, and this is {recipe.command}.")
+    if not (provenance := Provenance(str(options.init))).run:
+        raise UserError(f"--init takes a run. To start from a pretrained model, give --backbone {options.init}.")
+    return Start.of(provenance, options.network, parse_choice(recipe.head)[0])

@@ -1,0 +1,137 @@
+"""Scoring models on episodes: one alone, several side by side, and as a report."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fsldist.api.arguments import taking, text_of
+from fsldist.common.errors import UserError, listing, require
+from fsldist.common.messages import say
+from fsldist.common.storage import output_file
+from fsldist.common.tables import Format
+from fsldist.comparison.contest import Contender, Row, by_experiment, run_contest
+from fsldist.comparison.layout import render
+from fsldist.data.sampling import EpisodeSampler
+from fsldist.evaluation.feature_file import FeatureFile, open_source
+from fsldist.evaluation.provenance import Provenance, Scoring
+from fsldist.evaluation.statistics import summary
+from fsldist.figures.outputs import ReportFiles
+from fsldist.runtime.evaluate_run import evaluate_runs
+from fsldist.settings.options import CompareOptions, EpisodeOptions, EvaluateOptions, ReportOptions
+from fsldist.settings.recipe import Protocol
+
+
+@taking(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> list[Row]:
+    """Scores a run's chosen checkpoint. There is a row for each number of shots."""
+    model = _open(str(options.run), options)
+    networks = model.networks(options.network)
+    changes = {name: getattr(options, name) for name in ("c", "k", "crops", "support_copies")}
+    flags = {name: True for name in ("inductive", "centre") if getattr(options, name)}
+    head = model.head(text_of(options.head), **changes, **flags)
+    tasks = [model.task(head, sampler) for sampler in _samplers(options, model, _left_out(options, [model]))]
+    (results,) = evaluate_runs(
+        [Scoring(model, networks, tasks, options.episodes or model.test_episodes)], options.actors
+    )
+    return list(map(summary, results))
+
+
+@taking(CompareOptions)
+def compare(options: CompareOptions) -> list[Row]:
+    """Scores runs or heads on the very same episodes, each against the first."""
+    if len(options.runs) * len(options.networks) * max(1, len(options.heads)) < 2:
+        raise UserError("Give two runs or more, or several --heads or --networks.")
+    return _rows(options, _contenders(options, _experiments(options)))
+
+
+def table(rows: Sequence[Row], format: Format = "terminal") -> str:
+    """The rows of `compare` or `study`, as the commands print them."""
+    return render(rows, format)
+
+
+@taking(ReportOptions)
+def report(options: ReportOptions) -> Path:
+    """Writes one HTML page with the results, figures and settings of runs, and returns its path."""
+    for module in ("matplotlib", "sklearn", "jinja2"):
+        require(module, "figures", "A report")
+    if not (page := str(options.out)).lower().endswith(".html") or "://" in page:
+        raise UserError(f"--out must be a local file that ends in .html, unlike {page}.")
+    out = ReportFiles(output_file(page), output_file(f"{page[:-5]}-files"))
+    if not options.replace:
+        out.check()
+    experiments = _experiments(options)
+    if any(isinstance(seeds[0], FeatureFile) for seeds in experiments.values()):
+        raise UserError("A report draws images, which a file of features lacks. Use `compare`.")
+    contenders = _contenders(options, experiments)
+    # Runs on different data share a report, though not a table.
+    on_data = defaultdict(list)
+    for each in contenders:
+        on_data[
+            each.sampler.split.fingerprint, each.seeds[0].input_size, each.sampler.ways, each.sampler.queries
+        ].append(each)
+    groups = [_rows(options, group) for group in on_data.values()]
+
+    from fsldist.figures.gallery import report_files  # Late, as it needs the extra.
+
+    content, files = report_files(experiments, contenders, groups, options.figures, options.episodes)
+    if not options.replace:
+        out.check()  # Again, as drawing takes minutes.
+    out.write(content, files)
+    return out.page
+
+
+def score_contest(contenders: Sequence[Contender], episodes: int, actors: int | None) -> list[Row]:
+    return run_contest(contenders, episodes, lambda scorings: evaluate_runs(scorings, actors, reuse=True))
+
+
+def _open(source: str, options: EpisodeOptions) -> Provenance:
+    return replace(open_source(source, text_of(options.data), options.size), precision=options.precision)
+
+
+def _left_out(options: EpisodeOptions, models: Sequence[Provenance]) -> frozenset[str]:
+    """The same for all models, so that their episodes pair."""
+    if not options.skip_seen_classes:
+        return frozenset()
+    if options.allow_seen_classes:
+        raise UserError("Give --skip-seen-classes or --allow-seen-classes, not both.")
+    seen = frozenset(name for model in models for name in model.seen_classes(options.split))
+    say(f"Leaving out {len(seen):,} seen classes.{listing(map(repr, sorted(seen)))}")
+    return seen
+
+
+def _samplers(options: EpisodeOptions, model: Provenance, left_out: frozenset[str]) -> list[EpisodeSampler]:
+    split, own = (
+        model.split(options.split, options.allow_seen_classes or options.skip_seen_classes),
+        model.recipe.val_protocol,
+    )
+    if left_out:
+        split = replace(split, left_out=left_out.intersection(split.classes))
+    ways, queries = options.ways or own.ways, options.queries or own.queries
+    return [
+        EpisodeSampler.of(split, Protocol(ways, shots, queries, options.seed)) for shots in dict.fromkeys(options.shots)
+    ]
+
+
+def _experiments(options: CompareOptions) -> dict[str, list[Provenance]]:
+    return by_experiment([_open(str(source), options) for source in options.runs])
+
+
+def _contenders(options: CompareOptions, experiments: dict[str, list[Provenance]]) -> list[Contender]:
+    left_out = _left_out(options, [seeds[0] for seeds in experiments.values()])
+    samplers = {name: _samplers(options, seeds[0], left_out) for name, seeds in experiments.items()}
+    heads = [str(head) for head in options.heads] or [""]
+    found = []
+    for (name, seeds), network, text in itertools.product(experiments.items(), options.networks, heads):
+        # A row is named by what tells it from the others.
+        parts = [name if len(experiments) > 1 else "", network if list(options.networks) != ["both"] else "", text]
+        seeds[0].networks(network)
+        row, head = ", ".join(filter(None, parts)) or name, seeds[0].head(text)
+        found += [Contender(row, seeds, network, head, sampler) for sampler in samplers[name]]
+    return found
+
+
+def _rows(options: CompareOptions, contenders: Sequence[Contender]) -> list[Row]:
+    episodes = options.episodes or max(contender.seeds[0].test_episodes for contender in contenders)
+    return score_contest(contenders, episodes, options.actors)

@@ -1,0 +1,1 @@
+"""Recipes and the commands' options. This needs no torch, so that `--help` and a misspelling are answered at once."""

@@ -1,0 +1,319 @@
+"""The options of each command, which are also the arguments of its function in `fsldist.api`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
+
+from annotated_types import Ge, Gt, Le, Lt, MinLen
+from tyro.conf import Positional
+
+from fsldist.settings.bounds import (
+    Copies,
+    Count,
+    Crops,
+    EpisodeCount,
+    InputSize,
+    Positive,
+    Seed,
+    Share,
+    TrialCount,
+    Ways,
+)
+
+if TYPE_CHECKING:  # What a program may pass. By the time that it is checked, it is text.
+    Place = str | os.PathLike[str]
+    Name = str | type
+else:
+    Place = Name = str
+
+Callback = Callable[[int, dict[str, float]], object]
+"""Gets a step, and the values logged at it by their TensorBoard tags."""
+Shots = Annotated[Sequence[Count], MinLen(1)]
+Nested = Literal["top", "leaf", "merged"]
+FigureName = Literal["curves", "confused", "gradcam", "reconstruction", "weights", "kept", "tsne", "k"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    nested: Nested | None = None
+    """With folders in folders, the classes: the outer ones, each inner one, or inner ones merged by name."""
+    labels: str | None = None
+    """Where the classes come from: `folders`, `tables`, or a table's name or pattern. None: all, which must agree."""
+    label_column: str | None = None
+    """The table's column with the class, where it has no usual name."""
+    channels: Literal["rgb", "bgr"] | None = None
+    """The colour order of arrays. Needed for npz files, which come in both."""
+    skip_unreadable: bool = False
+    """List the images that cannot be used and go on without them."""
+
+
+@dataclass(frozen=True)
+class PrepareOptions(SourceOptions):
+    source: Positional[Place]
+    """A folder, an archive or a Parquet file; or the name of a benchmark to download."""
+    out: Place | None = None
+    """A new folder or URI. None, for a benchmark: where `--data NAME` finds it."""
+    benchmark: Place | None = None
+    """The benchmark that the source is, by name or as a card file. It gives the split, and is verified."""
+    splits: Place | None = None
+    """A CSV with the columns split and class. None: the source's own split by class, or a random one."""
+    size: InputSize | None = None
+    """The network's input size in pixels. None: the card's, else 84."""
+    seed: int = 0
+    """Seeds a random split."""
+    crop: bool = False
+    """Cut each image to its bounding box (CUB, Dogs and Cars)."""
+    leave_out: Sequence[str] = ()
+    """Classes of the source that are not wanted."""
+    resplit: bool = False
+    """Merge the source's own train, val and test, whatever they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """How training is carried out. None of this changes what is trained."""
+
+    workers: Annotated[int, Ge(0)] | None = None
+    """Ray Train workers; 0 trains in this process. None: every GPU, up to the groups of a step."""
+    actors: Annotated[int, Ge(0)] | None = None
+    """Evaluation actors; 0 validates in this process. None: 1, or 0 with --workers 0."""
+    gpus_per_worker: Annotated[float, Ge(0), Le(1)] | None = None
+    """1, a fraction to share a GPU with other runs, or 0 for the CPU. None: 1 if there are GPUs now."""
+    checkpoint_seconds: Annotated[float, Ge(0)] = 60
+    """Time between checkpoints, beside those of validation."""
+    eager: bool = False
+    """On a GPU, do without CUDA graphs, and without torch.compile, which long runs otherwise use."""
+
+    def __post_init__(self) -> None:
+        if self.workers == 0 and self.gpus_per_worker is not None:
+            raise ValueError("--workers 0 has no workers to give GPUs to. CUDA_VISIBLE_DEVICES chooses its device.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartOptions:
+    init: Place | None = None
+    """A run from which episodic training starts. It gives the backbone, width and pooling. None: from scratch."""
+    network: str | None = None
+    """With --init, local or global. None: local."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainOptions(Execution):
+    """Where and how a run is trained."""
+
+    data: Place | None = None
+    """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data."""
+    recipe: Place | None = None
+    """demo, cpu, fast, paper or a TOML file, which the options below change.
+    None: paper with --data, else demo; finetune for a timm backbone."""
+    out: Place | None = None
+    """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetatrainOptions(StartOptions, PretrainOptions):
+    """Where and how a run is trained, and what it starts from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeOptions:
+    data: Place | None = None
+    """Prepared data, or a benchmark's name. None: the run's own."""
+    split: Literal["train", "val", "test"] = "test"
+    ways: Ways | None = None
+    """None: as in the run's own test."""
+    shots: Shots = (1, 5)
+    queries: Count | None = None
+    """Queries a class. None: as in the run's own test."""
+    episodes: EpisodeCount | None = None
+    """None: as in the run's own test."""
+    seed: Seed = 0
+    """Seeds the episodes. Results pair only with others of the same seed."""
+    size: InputSize | None = None
+    """The input size of a timm backbone. None: the data's."""
+    precision: Literal["auto", "fp32"] | None = None
+    """Of the networks; auto is bf16 on a GPU that has it, and fp32 elsewhere. None: the run's own."""
+    allow_seen_classes: bool = False
+    """Score classes that the run was trained on. That is no few-shot result."""
+    skip_seen_classes: bool = False
+    """Leave out the classes that the run, or any of the runs, was trained on."""
+    actors: Annotated[int, Ge(0)] | None = None
+    """Ray actors; 0 works in this process. None: 0, or on a cluster one for each GPU or node."""
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(EpisodeOptions):
+    run: Positional[Place]
+    """The run's folder or URI, timm:NAME for a pretrained backbone, or a .npz or .safetensors file of features."""
+    head: Name | None = None
+    """logistic, prototypes, simpleshot, tim, dn4, watf, frn or your own. Settings may follow: tim,steps=100
+    None: the run's own."""
+    network: str = "both"
+    """local, global, or both: all that the run has, concatenated."""
+    c: Positive | None = None
+    """Inverse L2 strength of logistic regression."""
+    k: Count | None = None
+    """Nearest descriptors, for WATF and DN4."""
+    inductive: bool = False
+    """Give each query its own WATF threshold. The paper pools it over all queries, which is transductive."""
+    centre: bool = False
+    """Subtract the mean training feature."""
+    crops: Crops | None = None
+    """Average each image's feature over this many views: itself, its mirror image, then random crops."""
+    support_copies: Copies | None = None
+    """Add this many augmented copies of each support image."""
+
+
+@dataclass(frozen=True)
+class CompareOptions(EpisodeOptions):
+    runs: Positional[Annotated[Sequence[Place], MinLen(1)]]
+    """Runs' folders or URIs, timm:NAME, or files of features. Runs that differ only in their seeds make one row."""
+    heads: Sequence[Name] = ()
+    """Score each run with each of these, such as: logistic tim watf,k=1 logistic,support_copies=5"""
+    networks: Annotated[Sequence[str], MinLen(1)] = ("both",)
+    """Score each of these: local, global, both."""
+
+
+@dataclass(frozen=True)
+class ReportOptions(CompareOptions):
+    out: Place = "report.html"
+    """The page. Its figures and tables also go into a folder beside it, named as it is with -files."""
+    figures: Sequence[FigureName] = get_args(FigureName)
+    """Those to draw, of each run's first seed."""
+    replace: bool = False
+    """Replace files that no report wrote, or that were changed since. An earlier report's are replaced anyway."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions(StartOptions, Execution):
+    space: Positional[Place] = field(kw_only=False)
+    """lambdas, k, c or a TOML file."""
+    data: Place | None = None
+    """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data, or that of --run."""
+    recipe: Place | None = None
+    """What the trials change: demo, cpu, fast, paper or a TOML file. None: paper with --data, else demo."""
+    method: Name | None = None
+    """The method of every trial. None: the recipe's."""
+    head: Name | None = None
+    """The head of every trial. None: the recipe's, or that of --run."""
+    out: Place | None = None
+    """The search's folder or URI. None: under $FSLDIST_HOME, named by the space, the recipe and the data."""
+    trials: TrialCount | None = None
+    """None: as the space says. A higher number later extends the same search."""
+    steps: Count | None = None
+    """The length of a trial. best.toml keeps the recipe's own."""
+    run: Place | None = None
+    """Search the head of this finished run (head, k, c, centre and so on), and train nothing."""
+    workers: Annotated[int, Ge(1)] | None = None
+    """Ray Train workers of each trial. None: 1. As many trials run at once as fit."""
+    actors: Annotated[int, Ge(0)] | None = None
+    """Evaluation actors, which all trials share. None: one for every four trials that run at once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(StartOptions, Execution):
+    study: Positional[Place] = field(kw_only=False)
+    """A shipped study, such as fusion-stages or watf-filter, or a TOML file."""
+    data: Annotated[Sequence[Place], MinLen(1)] = ("demo",)
+    """Prepared data or benchmarks' names. Each gets a table."""
+    test_data: Place | None = None
+    """What is scored, in place of what is trained on. None: as the study says."""
+    recipe: Place | None = None
+    """What the rows change: a shipped recipe or a TOML file. None: paper with --data, else demo."""
+    pretrain_recipe: Place | None = None
+    """Of the rows' pretraining, in a study of both stages. None: the shipped one of the same name as --recipe."""
+    steps: Count | None = None
+    """The length of each run."""
+    seeds: Annotated[int, Ge(1), Le(100)] = 1
+    """How many times each row is trained, from the recipe's seed on."""
+    shots: Shots | None = None
+    """None: as the study says."""
+    episodes: EpisodeCount | None = None
+    """Episodes to score. None: as the recipe's test."""
+    out: Place | None = None
+    """The folder or URI of the runs, which studies may share. None: $FSLDIST_HOME/runs."""
+    workers: Annotated[int, Ge(0)] | None = None
+    """Ray Train workers of each run, with as many runs at once as fit. None: 1. 0 trains them in this process."""
+    figure: Place | None = None
+    """Also draw the table, in this PNG, PDF or SVG file."""
+    replace: bool = False
+    """Let --figure replace a file that no study drew."""
+
+
+@dataclass(frozen=True)
+class FitOptions(SourceOptions):
+    photos: Positional[Place | None] = None
+    """A folder or archive with a folder for each class, or with a table of labels. Its test split is only scored."""
+    model: Place | None = None
+    """A run, or timm:NAME for a pretrained backbone. None: DINOv2."""
+    out: Place | None = None
+    """The classifier's file. None, with --update: that file."""
+    replace: bool = False
+    """Replace a classifier that is at --out, and so lose what it holds."""
+    head: Name | None = None
+    """As in evaluate. None: an episodic run's own, else the one that measured best."""
+    network: str | None = None
+    """Of a pretraining run: local or global. None: both."""
+    size: InputSize | None = None
+    """The input size of a timm backbone. None: its own, or 224 where that is over 384."""
+    update: Place | None = None
+    """A classifier to add the photos to. Those that it has are not needed, nor embedded again."""
+    remove: Sequence[str] = ()
+    """With --update, classes and photos (CLASS/FILE) to take out first."""
+    distinct_photos: bool = False
+    """Take photos that look nearly the same for separate shots, as from a fixed camera, and not for a burst."""
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    classifier: Positional[Place]
+    """A file from `fsldist fit`."""
+    images: Positional[Annotated[Sequence[Place], MinLen(1)]]
+    """Files, and folders to search."""
+    unknown: Annotated[float, Gt(0), Lt(1)] | None = None
+    """Answer "unknown" for images unlike every class, wrongly for about this share of known ones, such as 0.05."""
+    regions: Place | None = None
+    """A folder in which to draw, for each image, the regions that decided."""
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    classifier: Positional[Place]
+    """A file from `fsldist fit`."""
+    out: Place
+    """The .onnx file. An earlier export is replaced."""
+    replace: bool = False
+    """Replace any other file of that name too."""
+
+
+@dataclass(frozen=True)
+class ConvertOptions:
+    checkpoint: Positional[Place]
+    """A file from torch.save, or a .safetensors file."""
+    backbone: Name
+    """conv4 or resnet12 (of DN4, RFS, FEAT or LibFewShot), timm:NAME, or your own."""
+    out: Place
+    """The new run's folder or URI."""
+    mean: Sequence[float] | None = None
+    """What was subtracted from pixels from 0 to 1: one value, or three. None: the code base's."""
+    std: Sequence[float] | None = None
+    """What they were then divided by."""
+    size: InputSize | None = None
+    """The side of its input, in pixels. None: the code base's."""
+    slope: Share | None = None
+    """Of conv4's leaky ReLU; 0 is ReLU. None: the code base's."""
+    pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
+    """Blocks of conv4 or resnet12, from the first on, that end in a max-pool. None: the code base's."""
+    pooling: Literal["mean", "max", "flatten"] | None = None
+    """How the map of conv4 or resnet12 becomes one vector. None: the code base's."""
+    width: Annotated[float, Gt(0), Le(8)] | None = None
+    """For a backbone of your own that takes it. None: 1."""
+    key: str = ""
+    """Where the file holds the backbone more than once, how the names of the one to take begin."""
+
+
+@dataclass(frozen=True)
+class CacheOptions:
+    clear: bool = False
+    """Delete it. What is needed again is made again."""

@@ -1,0 +1,255 @@
+"""The fields of a recipe."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from annotated_types import Ge, Gt, Le, MinLen
+
+from fsldist.settings.bounds import (
+    MAX_EPISODES,
+    Count,
+    Counts,
+    Crops,
+    EpisodeCount,
+    Positive,
+    Seed,
+    Share,
+    Ways,
+    Weight,
+)
+
+SCALED_WARMUP = 0.03
+TIMM = "timm:"
+ONLY_NETWORK = "backbone"
+"""The name of the network of a model that has no pair."""
+HEAD_OPTIONS = ("c", "k", "temperature", "inductive", "centre", "crops")
+"""The settings of heads that are also fields of recipes, or options of `evaluate`."""
+LOSS_FIELDS = ("lambda_rot", "lambda_id", "lambda_kl", "id_temperature", "kl_temperature")
+FUSION_FIELDS = ("rotations", "projection_size", *LOSS_FIELDS)
+
+Length = Annotated[int, Ge(1), Le(10**10)]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How episodes are drawn. Val and test episodes have the seed 0, whatever the training's."""
+
+    ways: Ways
+    shots: Count
+    queries: Count
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What pretraining and episodic training have in common."""
+
+    command: ClassVar[str]
+
+    method: str = ""
+    head: str = ""
+    seed: Seed = 0
+    """Seeds the weights, the order of the data and its augmentation. Val and test episodes never change."""
+    steps: Length | None = None
+    """The length of the run, in place of epochs or episodes. The schedule scales to it."""
+    groups_per_step: Annotated[int, Ge(1), Le(4096)] | None = None
+    """Groups (batches or episodes) averaged in a step. None: the number of workers, and lr scales with it."""
+
+    backbone: str = "resnet12"
+    """resnet12, conv4, your own or, for metatrain, timm:NAME."""
+    width: Annotated[float, Gt(0), Le(8)] = 1.0
+    """Multiplies the channels of every block."""
+    pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
+    """Blocks that end in a max-pool. None: 2 in Conv-4; in ResNet-12, 3 to pretrain and 4 for episodes."""
+    dropout: Share = 0.0
+    """Dropout after blocks 1 and 2."""
+    dropblock: Share = 0.0
+    """The rate to which DropBlock after blocks 3 and 4 ramps up."""
+
+    jitter: Share = 0.4
+    """Strength of the random brightness, contrast and saturation."""
+    min_crop_area: Annotated[float, Gt(0), Le(1)] = 0.08
+    """Least share of an image in a random resized crop."""
+
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
+    """muon takes the backbones' weight matrices, and leaves the rest to adamw at the same lr."""
+    lr: Positive = 0.025
+    momentum: Share = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: Weight = 5e-4
+    schedule: Literal["step", "cosine"] = "step"
+    drops: tuple[Share, ...] = (70 / 160, 100 / 160, 130 / 160)
+    """Shares of the run at which the step schedule lowers the learning rate."""
+    drop_factor: Positive = 0.1
+    warmup: Share = 0.0
+    """Share of the run over which the learning rate rises from zero."""
+    averaging: Share = 0.0
+    """Validate and keep a moving average of the weights, over about this share of the run."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of the networks while training; auto is bf16 where the hardware has it. Losses are always fp32."""
+
+    ways: Ways = 5
+    queries: Count = 15
+    """Queries a class in an episode."""
+    validations: Annotated[int, Ge(0), Le(100_000)] = 32
+    """Evenly spaced checkpoints scored on val. 0: use the last checkpoint."""
+    validate_untrained: bool = True
+    """Score the starting weights too."""
+    val_episodes: EpisodeCount = 1000
+    test_episodes: Annotated[int, Ge(0), Le(MAX_EPISODES)] = 2000
+    """Episodes of the one test at the end. 0: no test."""
+
+    def resolved(self, workers: int, training_images: int) -> Self:
+        """This recipe with nothing left open."""
+        groups = self.groups_per_step or workers
+        recipe = replace(self, groups_per_step=groups, steps=self.steps or -(-self.groups(training_images) // groups))
+        if self.groups_per_step is None and groups > 1:
+            scale = groups if self.optimizer == "sgd" else groups**0.5
+            recipe = replace(recipe, lr=self.lr * scale, warmup=max(self.warmup, SCALED_WARMUP))
+        return recipe
+
+    def lr_at(self, step: int) -> float:
+        """The learning rate of a step, counted from 0, of a resolved recipe."""
+        assert self.steps
+        rising = min(1, (step + 1) / max(1, self.warmup * self.steps))
+        if self.schedule == "cosine":
+            return self.lr * rising * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return self.lr * rising * self.drop_factor ** sum(step >= round(d * self.steps) for d in self.drops)
+
+    def validation_steps(self) -> set[int]:
+        assert self.steps
+        if not (count := min(self.validations, self.steps)):
+            return set()
+        first = 0 if self.validate_untrained else 1
+        return {self.steps * number // count for number in range(first, count + 1)}
+
+    def groups(self, training_images: int) -> int:
+        """How many groups a whole run sees."""
+        raise NotImplementedError
+
+    @property
+    def val_protocol(self) -> Protocol:
+        raise NotImplementedError
+
+    @property
+    def test_protocols(self) -> list[Protocol]:
+        raise NotImplementedError
+
+    @property
+    def fewest_shots(self) -> int:
+        """Of all the episodes that its head meets."""
+        return min(protocol.shots for protocol in (self.val_protocol, *self.test_protocols))
+
+    @property
+    def trained_head(self) -> str | None:
+        """The head that it trains through, if any."""
+        return None
+
+    def for_a_test_at(self, shots: int) -> Self:
+        """The recipe by which a study trains a run that it scores at so many shots."""
+        return self
+
+
+@dataclass(frozen=True)
+class PretrainRecipe(Recipe):
+    """Pretraining of the local/global pair. The defaults are the fusion paper's."""
+
+    command: ClassVar[str] = "pretrain"
+
+    method: str = "fusion"
+    """fusion or your own. Its settings may follow: NAME,setting=value"""
+    head: str = "logistic"
+    """What scores val and test episodes, as in evaluate."""
+    epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
+    batch_size: Annotated[int, Ge(2), Le(4096)] = 32
+    """Images in a group. Each gives four turned views."""
+    networks: Annotated[tuple[Literal["local", "global"], ...], MinLen(1)] = ("local", "global")
+    """The networks trained together. A global one has non-local blocks."""
+    nonlocal_after: Annotated[tuple[Annotated[int, Ge(1), Le(4)], ...], MinLen(1)] = (3,)
+    """The blocks of a global network that a non-local block follows."""
+    rotations: bool = True
+    """Without the four views there is no rotation or instance loss: with one network, plain cross-entropy."""
+    projection_size: Annotated[int, Ge(1), Le(65_536)] = 128
+    lambda_rot: Weight = 1.0
+    """Weight of rotation prediction."""
+    lambda_id: Weight = 0.1
+    """Weight of instance discrimination."""
+    lambda_kl: Weight = 0.5
+    """Weight of mutual learning."""
+    id_temperature: Positive = 0.1
+    kl_temperature: Positive = 1.0
+    c: Positive | None = 1.0
+    """Inverse L2 strength of the logistic regression that is fitted to each val and test episode."""
+    centre: bool = False
+    """Subtract the mean training feature at val and test."""
+    crops: Crops = 1
+    """Views of each val and test image whose features are averaged."""
+    val_shots: Count = 1
+    test_shots: Counts = (1, 5)
+
+    def groups(self, training_images: int) -> int:
+        return math.ceil(self.epochs * training_images / self.batch_size)
+
+    @property
+    def val_protocol(self) -> Protocol:
+        return Protocol(self.ways, self.val_shots, self.queries)
+
+    @property
+    def test_protocols(self) -> list[Protocol]:
+        return [Protocol(self.ways, shots, self.queries) for shots in self.test_shots]
+
+
+@dataclass(frozen=True)
+class MetatrainRecipe(Recipe):
+    """Episodic training. An episode is one group."""
+
+    command: ClassVar[str] = "metatrain"
+
+    method: str = "episodic"
+    """episodic or your own. Its settings may follow: NAME,setting=value"""
+    head: str = "watf"
+    """watf, dn4, frn, prototypes or your own. Its settings may follow: NAME,setting=value"""
+    episodes: Length = 300_000
+    """The length of the run, however many of them make a step."""
+    shots: Count = 1
+    test_ways: Ways | None = None
+    """Of val and test episodes. None: as in training."""
+    test_shots: Counts | None = None
+    """Each is tested, and the first is also val's. None: as in training."""
+    test_queries: Count | None = None
+    """Of val and test episodes. None: as in training."""
+    k: Count | None = 3
+    """Nearest descriptors that each query descriptor is compared with."""
+    temperature: Positive | None = None
+    """Logits are the mean cosine over this. None: the head's own, which for WATF is the papers' unscaled sums."""
+    inductive: bool = False
+    """Give each query its own WATF threshold. The paper pools it over all queries."""
+
+    def groups(self, training_images: int) -> int:
+        return self.episodes
+
+    @property
+    def training_protocol(self) -> Protocol:
+        return Protocol(self.ways, self.shots, self.queries, self.seed)
+
+    @property
+    def val_protocol(self) -> Protocol:
+        return self.test_protocols[0]
+
+    @property
+    def test_protocols(self) -> list[Protocol]:
+        ways, queries = self.test_ways or self.ways, self.test_queries or self.queries
+        return [Protocol(ways, shots, queries) for shots in self.test_shots or [self.shots]]
+
+    @property
+    def fewest_shots(self) -> int:
+        return min(self.shots, super().fewest_shots)
+
+    @property
+    def trained_head(self) -> str | None:
+        return self.head
+
+    def for_a_test_at(self, shots: int) -> Self:
+        """Trained at those shots, unless it says that its test has shots of its own."""
+        return self if self.test_shots else replace(self, shots=shots)
