@@ -69,7 +69,7 @@ def startup(setting: Setting) -> Iterator[Row]:
 
 
 def training(setting: Setting) -> Iterator[Row]:
-    on_ray = [{"workers": setting.workers}] * bool(setting.workers)
+    on_ray = [{"workers": setting.workers}] if setting.workers else []
     for change in [{}, {"size": 84}, {"size": 224}, *on_ray]:
         size, workers = change.get("size", 32), change.get("workers", 0)
         data, recipe = _data(setting, size), PretrainRecipe(width=setting.width, batch_size=8 if size == 224 else 32)
@@ -131,7 +131,9 @@ def evaluating(setting: Setting) -> Iterator[Row]:
     changes: list[dict[str, Any]] = [{}, {"size": 84}, {"size": 224}, {"shots": 1}, {"shots": 20}]
     changes += [{"ways": 20}, {"ways": 100, "episodes": 100}, {"episodes": 20_000}]
     changes += [{"head": name} for name in ("prototypes", "simpleshot", "tim", "watf", "dn4", "frn")]
-    changes += [{"crops": 4}, {"support_copies": 5}] + [{"actors": setting.workers}] * bool(setting.workers)
+    changes += [{"crops": 4}, {"support_copies": 5}]
+    if setting.workers:
+        changes.append({"actors": setting.workers})
     recipe = PretrainRecipe(width=setting.width)
     for change in changes:
         options = {"shots": 5, "ways": 5, "episodes": 2000} | change

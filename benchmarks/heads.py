@@ -143,7 +143,7 @@ def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callabl
             max(1, min(len(truth), int(PEER_BYTES / each))),
             plain_frn if name == "frn" else whole_tensor_dn4,
         )
-        note = "plain torch" + f", scaled from {fitting} of the queries" * (fitting < len(truth))
+        note = f"plain torch, scaled from {fitting} of the queries" if fitting < len(truth) else "plain torch"
         return (
             lambda r: plain(features[r[:size]], features[r[size:][:fitting]], sampler.ways),
             len(truth) / fitting,

@@ -1,5 +1,8 @@
 """What a second worker or actor gains, and what validation and a search cost. Each needs Ray and two cores."""
 
+import contextlib
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -18,6 +21,13 @@ from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe
 from fsldist.training.recipes import architectures_of
 
 TRIALS = (2, 6)
+CONVOLVING = """
+import torch
+torch.set_num_threads(1)
+layer, images = torch.nn.Conv2d(64, 64, 3).requires_grad_(False), torch.randn(256, 64, 32, 32)
+while True:
+    layer(images).relu()
+"""
 
 
 def scaling(setting: Setting) -> Iterator[Row]:
@@ -31,20 +41,33 @@ def scaling(setting: Setting) -> Iterator[Row]:
         yield Row(
             "1 worker, with validation against without", one, with_validation, "images/s", "the actor is always busy"
         )
+        with _unrelated_work():
+            with_neighbour = our_rate(setting, setting.dataset, recipe, 65, Allocation(1, 1))[0]
+        yield Row("1 worker, with unrelated work against without", one, with_neighbour, "images/s", "on the other core")
 
         (architecture,) = architectures_of(MetatrainRecipe(backbone="conv4"), 84).values()
         weights = {name: tensor.numpy() for name, tensor in architecture.build().state_dict().items()}
         model = Model({"backbone": architecture}, {"backbone": weights}, 84, 0)
-        trials = [Task(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
-        one, two = (_actor_rate(model, trials, actors) for actors in (1, 2))
+        tasks = [Task(HeadChoice("watf"), EpisodeSampler(setting.large_images.split("train"), 5, 5, 15, 0))]
+        one, two = (_actor_rate(model, tasks, actors) for actors in (1, 2))
         yield Row("WATF episodes, 2 actors against 1", one, two, "episodes/s", "one core each")
 
 
-def _actor_rate(model: Model, trials: list[Task], actors: int, episodes: int = 80) -> float:
+@contextlib.contextmanager
+def _unrelated_work() -> Iterator[None]:
+    """The control for validation: cores share caches, memory and power, whatever the other one runs."""
+    with subprocess.Popen([sys.executable, "-c", CONVOLVING]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _actor_rate(model: Model, tasks: list[Task], actors: int, episodes: int = 80) -> float:
     with Cluster() as cluster:
         pool = cluster.pool(Allocation(actors, 1))
-        evaluate(model, trials, 10, pool)  # Enough that every actor loads its kernel.
-        return episodes / once(lambda: evaluate(model, trials, episodes, pool))
+        evaluate(model, tasks, 10, pool)  # Enough that every actor loads its kernel.
+        return episodes / once(lambda: evaluate(model, tasks, episodes, pool))
 
 
 def search(setting: Setting) -> Iterator[Row]:

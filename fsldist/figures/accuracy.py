@@ -31,8 +31,8 @@ def k(exhibit: Exhibit) -> Picture | None:
     shots, episodes = provenance.recipe.val_protocol.shots, min(EPISODES, exhibit.episodes)
     sampler = replace(exhibit.shown, split=provenance.split("val"), shots=shots)
     ks = [k for k in KS if k <= shots * exhibit.model.feature_shape(local=True)[0]]
-    trials = [Task(exhibit.head.changed(name, k=k), sampler) for name in ("watf", "dn4") for k in ks]
-    results = evaluate(exhibit.model, trials, episodes, Pool())
+    tasks = [Task(exhibit.head.changed(name, k=k), sampler) for name in ("watf", "dn4") for k in ks]
+    results = evaluate(exhibit.model, tasks, episodes, Pool())
     figure, rows = Figure((5, 3.2)), []
     axes = figure.subplots()
     for name, of_head, offset in (("WATF", results[: len(ks)], -0.05), ("DN4", results[len(ks) :], 0.05)):

@@ -15,8 +15,8 @@ PAIRS = 10
 
 @styled()
 def confused(exhibit: Exhibit) -> Picture:
-    sampler, trial = exhibit.sampler, exhibit.provenance.task(exhibit.head, exhibit.sampler)
-    (parts,) = over_episodes(confusions, exhibit.model, [trial], exhibit.episodes, Pool())
+    sampler, task = exhibit.sampler, exhibit.provenance.task(exhibit.head, exhibit.sampler)
+    (parts,) = over_episodes(confusions, exhibit.model, [task], exhibit.episodes, Pool())
     met, taken = np.sum(parts, axis=0)
     np.fill_diagonal(taken, 0)
     rates = 100 * taken / met.clip(1)
