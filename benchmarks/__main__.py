@@ -41,6 +41,7 @@ ON_RAY = {"scaling": scaling.scaling, "search": scaling.search}
 SWEEP = {
     "startup": commands.startup,
     "heads": heads.heads,
+    "more-heads": heads.more_heads,
     "training": commands.training,
     "evaluating": commands.evaluating,
     "comparing": commands.comparing,
@@ -56,7 +57,7 @@ class Options:
     """In place of the headline figures, time every command and head on small and large inputs."""
     only: tuple[str, ...] = ()
     """Of pretraining, evaluation, descriptors, episodes, prepare, streaming, scaling and search; on GPUs, parts and
-    gpus; or of the sweep's startup, heads, training, evaluating, comparing and classifying."""
+    gpus; or of the sweep's startup, heads, more-heads, training, evaluating, comparing and classifying."""
     data: str | None = None
     """Prepared data to pretrain and evaluate on. None: synthetic."""
     run: str | None = None

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Sampler
 
 from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
 from benchmarks.measuring import Row, once, peak_megabytes
+from benchmarks.plain_heads import PLAIN_HEADS
 from benchmarks.setting import Setting
 from fsldist.common.hardware import default_device
 from fsldist.common.storage import Location
@@ -30,6 +31,9 @@ EASYFSL: dict[str, tuple[str, dict[str, float]]] = {
     "prototypes": ("PrototypicalNetworks", {}),
     "simpleshot": ("SimpleShot", {"feature_normalization": 2}),
     "tim": ("TIM", {"feature_normalization": 2, "fine_tuning_steps": TIM_STEPS, "fine_tuning_lr": 0.01}),
+    "bd-cspn": ("BDCSPN", {"feature_normalization": 2}),
+    "laplacian-shot": ("LaplacianShot", {"feature_normalization": 2}),
+    "pt-map": ("PTMAP", {"feature_normalization": 2, "fine_tuning_steps": 20}),
 }
 
 
@@ -69,6 +73,16 @@ def heads(setting: Setting) -> Iterator[Row]:
     ):
         for name in names:
             yield from (_timed(name, label, case) for label, case in cases.items())
+
+
+def more_heads(setting: Setting) -> Iterator[Row]:
+    cases = {
+        "": replace(_POOLED, episodes=500),
+        "1-shot": replace(_POOLED, shots=1, episodes=500),
+        "20-way": replace(_POOLED, ways=20, episodes=40),
+    }
+    for name in ("bd-cspn", "laplacian-shot", "pt-map", *PLAIN_HEADS):
+        yield from (_timed(name, label, case) for label, case in cases.items())
 
 
 def _features(case: Case) -> tuple[EpisodeSampler, Tensor]:
@@ -148,6 +162,13 @@ def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callabl
             lambda r: plain(features[r[:size]], features[r[size:][:fitting]], sampler.ways),
             len(truth) / fitting,
             note,
+        )
+
+    if name in PLAIN_HEADS:
+        return (
+            lambda r: PLAIN_HEADS[name](unit(features[r[:size], 0]), labels, unit(features[r[size:], 0])),
+            1,
+            "plain torch",
         )
 
     from easyfsl.utils import evaluate_on_one_task

@@ -42,37 +42,52 @@ class Registry:
     what: str
     base: type
     shipped_package: str | None = None
-    other_names: tuple[str, ...] = ()
-    """Those that are taken, though no file has them."""
+    reserved: tuple[str, ...] = ()
+    """Names that a user's may not have. Any other name of ours gives way to a user's, which may be the older."""
 
     def __post_init__(self) -> None:
         _registries.append(self)
 
     def shipped(self) -> list[str]:
-        return sorted(set(_files(self.shipped_package)) - {"base"}) if self.shipped_package else []
+        files = _files(self.shipped_package) if self.shipped_package else {}
+        return sorted(name.replace("_", "-") for name in files if name != "base")
 
     def __getitem__(self, name: str) -> Plugin:
-        own, taken = _files(f"fsldist_{self.what}s"), [*self.shipped(), *self.other_names]
-        for clash in own.keys() & taken:
+        own = _files(f"fsldist_{self.what}s")
+        for clash in own.keys() & self.reserved:
             raise UserError(f"{own[clash]} has the name of one of fsldist's own. Rename it.")
-        if name in self.shipped():
-            return Plugin(self._last_class(importlib.import_module(f"{self.shipped_package}.{name}")))
         if (self.what, name) in passed_classes:
             return passed_classes[self.what, name]
-        if name not in own:
-            raise UserError(
-                f"{unknown(self.what, name, [*taken, *own])} Your own is a file in a folder fsldist_{self.what}s/ on "
-                "PYTHONPATH, or a class that this program has passed to fsldist.api."
-            )
-        module = _imported_as_it_is_now(f"fsldist_{self.what}s.{name}")
-        return Plugin(self._last_class(module), _hash_of_files(module))
+        if name in own:
+            module = _imported_as_it_is_now(f"fsldist_{self.what}s.{name}")
+            return Plugin(self._last_class(module), _hash_of_files(module))
+        if name in self.shipped():
+            return Plugin(self._last_class(importlib.import_module(f"{self.shipped_package}.{name.replace('-', '_')}")))
+        known = sorted({*self.reserved, *self.shipped(), *own})
+        raise UserError(f"{unknown(self.what, name, known)} {self._where_own_are}")
+
+    @property
+    def _where_own_are(self) -> str:
+        return (
+            f"Your own is a file in a folder fsldist_{self.what}s/ on PYTHONPATH, "
+            "or a class that this program has passed to fsldist.api."
+        )
+
+    def require_own(self, name: str) -> None:
+        """For what was stored with a user's code, so that ours of the same name does not stand in for it."""
+        if not self[name].code:
+            raise UserError(f"This needs your own {self.what} {name}, and not fsldist's. {self._where_own_are}")
 
     def name_of(self, kind: type) -> str:
         """Makes a class known by name in this process, unless it is a file's already."""
         package, _, name = kind.__module__.rpartition(".")
-        if package in (self.shipped_package, f"fsldist_{self.what}s") and self[name].kind.__name__ == kind.__name__:
+        if package == self.shipped_package:
+            if self[name := name.replace("_", "-")].code:
+                raise UserError(f"Your own {self.what} {name} hides fsldist's {kind.__name__}. Rename yours.")
             return name
-        if (name := kind.__name__.lower()) in (*self.shipped(), *self.other_names):
+        if package == f"fsldist_{self.what}s" and self[name].kind.__name__ == kind.__name__:
+            return name
+        if (name := kind.__name__.lower()) in self.reserved:
             raise UserError(f"The class {kind.__name__} has the name of one of fsldist's own. Rename it.")
         passed_classes[self.what, name] = Plugin(kind, fingerprint(_described(kind, kind.__module__, set())))
         return name

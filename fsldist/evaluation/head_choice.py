@@ -12,7 +12,7 @@ from fsldist.settings.bounds import Copies, Crops
 from fsldist.settings.checking import checked
 from fsldist.settings.recipe import HEAD_OPTIONS, Recipe
 
-HEADS = Registry("head", Head, "fsldist.heads")
+HEADS = Registry("head", Head, "fsldist.heads", ("dn4", "frn", "logistic", "prototypes", "simpleshot", "tim", "watf"))
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,11 @@ class Provenance:
     def head(self, text: str | None = None, **options: Any) -> HeadChoice:
         """Its own head, changed as `HeadChoice.changed` does."""
         name, own = parse_choice(text or "")[0], parse_choice(self.recipe.head)[0]
-        if name and name != own and own not in HEADS.shipped():  # A user's head need not be at hand to use another.
-            return HeadChoice(name).changed(text, **options)
+        code = self.record.code if self.record else {}
+        if own not in HEADS.reserved and (code is None or "head" in code):  # Older runs had no other head of ours.
+            if name and name != own:  # A user's head need not be at hand to use another.
+                return HeadChoice(name).changed(text, **options)
+            HEADS.require_own(own)
         return HeadChoice.of(self.recipe).changed(text, **options)
 
     @property

@@ -43,6 +43,14 @@ def products(query: Tensor, classes: Tensor) -> Tensor:
     return (classes @ query.mT).mT
 
 
+def closeness(centres: Tensor, columns: Tensor) -> Tensor:
+    """[episodes, ways, images]: minus the squared distances to images [episodes, channels, images], but for each
+    image's own squared length, which no softmax over the classes sees."""
+    return torch.baddbmm(
+        torch.linalg.vector_norm(centres, dim=2, keepdim=True).square(), centres, columns, beta=-1, alpha=2
+    )
+
+
 def positive(**settings: float | None) -> None:
     for name, value in settings.items():
         if value is not None and not (isinstance(value, Real) and value > 0):

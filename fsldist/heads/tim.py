@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
+from fsldist.heads._adam import Adam
 from fsldist.heads.base import Head, State, class_means, length, pooled, positive, unit
-
-BETAS = (0.9, 0.999)
-EPSILON = 1e-8
 
 
 class TIM(Head):
@@ -39,19 +37,14 @@ class TIM(Head):
         shots, targets = members.shape[1], members.mT.to(images.dtype)
         weights = class_means(images[:, :shots], members)
         columns = images.mT.contiguous()
-        mean, variance = torch.zeros_like(weights), torch.zeros_like(weights)
-        for step in range(1, self.steps + 1):
+        optimiser = Adam(weights, self.lr)
+        for _ in range(self.steps):
             gain = self.scale / length(weights)
             logits = (weights @ columns).mul_(gain)
             slope = self._slope(logits, targets)
             # Through the weights' normalisation, which takes away the part along each weight.
             along = (slope * logits).sum(dim=2, keepdim=True) * (gain / self.scale).square()
-            gradient = ((slope * gain) @ images).addcmul_(weights, along, value=-1)
-            mean.lerp_(gradient, 1 - BETAS[0])
-            variance.lerp_(gradient.square_(), 1 - BETAS[1])
-            correction = (1 - BETAS[1] ** step) ** 0.5
-            spread = torch.sqrt(variance, out=gradient).add_(EPSILON * correction)
-            weights.addcdiv_(mean, spread, value=-self.lr * correction / (1 - BETAS[0] ** step))
+            optimiser.step(((slope * gain) @ images).addcmul_(weights, along, value=-1))
         return self.scale * (unit(weights) @ columns[:, :, shots:]).mT
 
     def _slope(self, logits: Tensor, targets: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from fsldist.common.errors import UserError, check_format
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.common.storage import replacing
 from fsldist.data.transforms import Transform
-from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.head_choice import HEADS, HeadChoice
 from fsldist.evaluation.model import Model, as_arrays, as_tensors, backbone_code
 from fsldist.inference.decision import HeldOut
 from fsldist.inference.file_kind import KEY, require_classifier
@@ -128,6 +128,8 @@ def _upgrade_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -
     """Its photos were held out singly and counted alike. They stay so until it is updated, to keep its answers."""
     description |= {"distinct_photos": False, "reading_of_format_1": True}
     old, head = description["head"], HeadChoice(description["head"]["name"])
+    if head.name not in HEADS.reserved:  # No other was shipped then.
+        HEADS.require_own(head.name)
     options = {name: old[name] for name in ("c", "k", "temperature", "transductive") if head.takes(name)}
     description["head"] = {"name": head.name, "arguments": head.changed(**options).arguments | old["more"]}
     count = len(tensors["held_out/rows"])

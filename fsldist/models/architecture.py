@@ -21,7 +21,7 @@ from fsldist.settings.recipe import TIMM
 SHIPPED_BACKBONES = ["resnet12", "conv4"]
 
 
-BACKBONES = Registry("backbone", nn.Module, other_names=(*SHIPPED_BACKBONES, f"{TIMM}NAME"))
+BACKBONES = Registry("backbone", nn.Module, reserved=(*SHIPPED_BACKBONES, f"{TIMM}NAME"))
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def heads_for(trials: Sequence[Values], own: HeadChoice) -> list[HeadChoice]:
     if "head" in trials[0]:
         heads = [own.changed(str(values["head"])) for values in trials]
     else:
-        candidates = [own, *(own.changed(name) for name in (MetatrainRecipe.head, *HEADS.shipped()))]
+        candidates = [own, *(own.changed(name) for name in (MetatrainRecipe.head, *HEADS.reserved, *HEADS.shipped()))]
         heads = [next((head for head in candidates if all(map(head.takes, names))), own)] * len(trials)
     # A grid of several heads has settings that only some of them take. One that none takes is an error.
     taken = {name for name in names if "head" in trials[0] and any(head.takes(name) for head in heads)}

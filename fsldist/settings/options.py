@@ -147,7 +147,8 @@ class EvaluateOptions(EpisodeOptions):
     run: Positional[Place]
     """The run's folder or URI, timm:NAME for a pretrained backbone, or a .npz or .safetensors file of features."""
     head: Name | None = None
-    """logistic, prototypes, simpleshot, tim, dn4, watf, frn or your own. Settings may follow: tim,steps=100
+    """logistic, prototypes, simpleshot, ridge, lda, dn4, watf, frn, tim, alpha-tim, pt-map, soft-kmeans,
+    laplacian-shot, bd-cspn or your own. Settings may follow: tim,steps=100
     None: the run's own."""
     network: str = "both"
     """local, global, or both: all that the run has, concatenated."""

@@ -15,7 +15,7 @@ from fsldist.settings.checking import checked, read_toml
 from fsldist.settings.recipe import HEAD_OPTIONS, Recipe
 from fsldist.settings.shipped import SHIPPED
 
-METHODS = Registry("method", Method, "fsldist.methods")
+METHODS = Registry("method", Method, "fsldist.methods", ("episodic", "fusion"))
 
 
 def method_of(recipe: Recipe) -> type[Method]:

@@ -13,7 +13,7 @@ from torch import nn
 from fsldist import Classifier, api
 from fsldist.common.plugins import name_of_class
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.heads import DN4, Head, Prototypes
+from fsldist.heads import DN4, Head, Prototypes, Ridge
 from fsldist.heads.base import class_means, pooled
 from fsldist.methods import Fusion, Method
 from fsldist.runs.board import read_scalars
@@ -228,6 +228,22 @@ def test_after_a_backbone_is_edited_nothing_stale_is_used(small, code, tmp_path,
     assert "The code of the backbone patches has changed" in capsys.readouterr().err
     with pytest.raises(api.UserError, match="code of your backbone has changed"):
         api.predict(tmp_path / "mine.fsl", photos)
+
+
+def test_a_users_head_keeps_a_name_that_is_shipped_later_and_ours_never_stands_in(code, small):
+    file = code / "fsldist_heads/ridge.py"
+    file.write_text((code / "fsldist_heads/manhattan.py").read_text())
+    run = api.metatrain(**small["metatrain"], head="ridge,power=2")
+    assert api.evaluate(run, shots=1)[0]["settings"]["power"] == 2
+    with pytest.raises(api.UserError, match="hides fsldist's Ridge"):
+        api.evaluate(run, head=Ridge)
+    file.unlink()
+    record = json.loads(run.record_file.read())
+    for stored in (record, {key: value for key, value in record.items() if key != "code"}):
+        run.record_file.write(json.dumps(stored).encode())
+        with pytest.raises(api.UserError, match="needs your own head ridge"):
+            api.evaluate(run)
+        assert api.evaluate(run, head="lda", shots=2)[0]["head"] == "lda"
 
 
 STUDY = """

@@ -6,7 +6,7 @@ import torch
 from fsldist.common.errors import UserError
 from fsldist.evaluation.head_choice import HEADS as REGISTRY
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.heads import TIM
+from fsldist.heads import PTMAP, TIM, LaplacianShot
 
 NAMES = [*REGISTRY.shipped(), "watf,inductive"]
 HEADS = {name: HeadChoice().changed(name).build() for name in NAMES}
@@ -28,7 +28,7 @@ def features(members):
 
 
 def test_a_query_is_scored_the_same_alone_unless_the_head_says_otherwise(head):
-    support, query = features(torch.arange(75) % 5)
+    support, query = (x.double() for x in features(torch.arange(75) % 5))
     alone = torch.cat([head(support, LABELS, one) for one in query.split(1, dim=1)], dim=1)
     assert torch.allclose(alone, head(support, LABELS, query), atol=1e-5) == (not head.transductive)
 
@@ -53,7 +53,10 @@ def test_queries_need_not_be_balanced(head):
     balanced = [1, 2, 0, 4, 3]
     if isinstance(head, TIM):  # Its marginal term is a prior for balance, by definition. Nothing else in it may be.
         head = TIM(marginal=0)
-    assert torch.equal(head(support[:, balanced], LABELS[:, balanced], query).argmax(dim=2)[0], truth)
+    if isinstance(head, LaplacianShot):  # A class's only query would go with its neighbours.
+        head = LaplacianShot(smoothing=0.01)
+    answers = head(support[:, balanced], LABELS[:, balanced], query).argmax(dim=2)[0]
+    assert torch.equal(answers, truth) != isinstance(head, PTMAP)  # That one forces balance.
 
 
 def test_logits_are_fp32_under_autocast(head):

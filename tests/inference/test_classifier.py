@@ -37,7 +37,7 @@ def test_folders_images_and_tensors_give_the_same_classifier_and_answers(fit, tm
         assert torch.equal(fit().logits(given), expected)
 
 
-@pytest.mark.parametrize("head", ["logistic", "prototypes", "simpleshot", "dn4", "watf", "frn"])
+@pytest.mark.parametrize("head", ["logistic", "prototypes", "simpleshot", "ridge", "lda", "dn4", "watf", "frn"])
 def test_an_answer_is_the_same_alone_among_others_and_after_loading(head, fit, tmp_path):
     threads, classifier = torch.get_num_threads(), fit(head=head)
     together = classifier.predict(NEW * 2, unknown=0.3)
