@@ -13,7 +13,7 @@ from fsldist.common.tables import printable
 
 FIRST_LOOK_SECONDS = 3
 LOOK_SECONDS = 60
-RAY_ITSELF = re.compile(r"^$|ray-dashboard|/ray/dashboard/|multiprocessing\.spawn")
+RAY_ITSELF = re.compile(r"^$|^ray::Dashboard|ray-dashboard|/ray/dashboard/|multiprocessing\.spawn")
 
 
 def wait_for(bundles: Sequence[dict[str, float]], message: Callable[[int], str | None]) -> None:
