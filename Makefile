@@ -30,7 +30,7 @@ test: lint
 	$(SANDBOX) $(BIN)/python -m tests.pretend_gpu pytest -m "(gpu or pretend) and not ray"
 
 faults: install
-	$(SANDBOX) $(BIN)/python -m pytest -m ray
+	$(SANDBOX) $(BIN)/python -m pytest -m "ray or slow"
 
 benchmark: install
 	$(SANDBOX) $(BIN)/python -m benchmarks

@@ -42,6 +42,7 @@ SWEEP = {
     "startup": commands.startup,
     "heads": heads.heads,
     "more-heads": heads.more_heads,
+    "more-episodes": training.more_episodes,
     "training": commands.training,
     "evaluating": commands.evaluating,
     "comparing": commands.comparing,
@@ -57,7 +58,8 @@ class Options:
     """In place of the headline figures, time every command and head on small and large inputs."""
     only: tuple[str, ...] = ()
     """Of pretraining, evaluation, descriptors, episodes, prepare, streaming, scaling and search; on GPUs, parts and
-    gpus; or of the sweep's startup, heads, more-heads, training, evaluating, comparing and classifying."""
+    gpus; or of the sweep's startup, heads, more-heads, more-episodes, training, evaluating, comparing and
+    classifying."""
     data: str | None = None
     """Prepared data to pretrain and evaluate on. None: synthetic."""
     run: str | None = None

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader, Sampler
 from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
 from benchmarks.measuring import Row, once, peak_megabytes
 from benchmarks.plain_heads import PLAIN_HEADS
+from benchmarks.plain_trained import TRAINED_HEADS, plain_trained
 from benchmarks.setting import Setting
 from fsldist.common.hardware import default_device
 from fsldist.common.storage import Location
@@ -21,8 +23,8 @@ from fsldist.data.manifest import Description, Split
 from fsldist.data.sampling import EpisodeSampler, Rows
 from fsldist.evaluation.episodes import EmbeddedTask, Task, score
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.evaluation.model import Model
-from fsldist.heads.base import unit
+from fsldist.evaluation.model import Model, as_arrays
+from fsldist.heads.base import as_maps, unit
 
 PEER_SECONDS = 1.0
 PEER_BYTES = 1.5e9
@@ -34,6 +36,11 @@ EASYFSL: dict[str, tuple[str, dict[str, float]]] = {
     "bd-cspn": ("BDCSPN", {"feature_normalization": 2}),
     "laplacian-shot": ("LaplacianShot", {"feature_normalization": 2}),
     "pt-map": ("PTMAP", {"feature_normalization": 2, "fine_tuning_steps": 20}),
+    "finetune": ("Finetune", {"feature_normalization": 2, "fine_tuning_steps": 50}),
+    "baseline++": ("Finetune", {"feature_normalization": 2, "fine_tuning_steps": 100}),
+    "matching": ("MatchingNetworks", {"feature_dimension": 640}),
+    "feat": ("FEAT", {}),
+    "relation": ("RelationNetworks", {"feature_dimension": 64}),
 }
 
 
@@ -81,8 +88,12 @@ def more_heads(setting: Setting) -> Iterator[Row]:
         "1-shot": replace(_POOLED, shots=1, episodes=500),
         "20-way": replace(_POOLED, ways=20, episodes=40),
     }
-    for name in ("bd-cspn", "laplacian-shot", "pt-map", *PLAIN_HEADS):
-        yield from (_timed(name, label, case) for label, case in cases.items())
+    on_maps = {"relation": (441, 64), "deepemd": (25, 640)}
+    for name in ("bd-cspn", "laplacian-shot", "pt-map", "finetune", "baseline++", *PLAIN_HEADS, *TRAINED_HEADS):
+        for label, case in cases.items():
+            if name in on_maps:
+                case = replace(case, shape=on_maps[name], episodes=max(1, case.episodes // 50))
+            yield _timed(name, label, case)
 
 
 def _features(case: Case) -> tuple[EpisodeSampler, Tensor]:
@@ -100,12 +111,10 @@ def _features(case: Case) -> tuple[EpisodeSampler, Tensor]:
 def _timed(name: str, label: str, case: Case) -> Row:
     sampler, features = _features(case)
     head = HeadChoice().changed(f"tim,steps={TIM_STEPS}" if name == "tim" else name)
-    job = EmbeddedTask(
-        Task(head, sampler),
-        Model({}, {}, 0, 0, ready_features=features.numpy()),
-        features.numpy(),
-        np.arange(len(features)),
-    )
+    built = head.build(case.shape[1]).eval()
+    built(features[None, :2], torch.arange(2)[None], features[None, :2])  # Lazy layers get their weights.
+    model = Model({}, {}, 0, 0, {head.name: as_arrays(built.state_dict())}, ready_features=features.numpy())
+    job = EmbeddedTask(Task(head, sampler), model, features.numpy(), np.arange(len(features)))
     memory = peak_megabytes(lambda: score(job, range(min(case.episodes, job.per_call))))  # It also warms up.
     times = [once(lambda: score(job, range(case.episodes)))]
     while sum(times) < 1:
@@ -113,7 +122,8 @@ def _timed(name: str, label: str, case: Case) -> Row:
     ours = float(np.median(times)) / case.episodes
     peer, note = _peer_seconds(name, sampler, features.to(default_device()))
     if name in EASYFSL:
-        peer, note = _easyfsl_loop(name, sampler, features), f"EasyFSL; {peer / ours:.1f}× its bare calls"
+        bare = "plain torch" if name in TRAINED_HEADS else "its bare calls"
+        peer, note = _easyfsl_loop(name, sampler, features), f"EasyFSL; {peer / ours:.1f}× {bare}"
     task, flops = ", ".join(filter(None, [name, label])), _flops(name, case)
     return Row(task, 1000 * peer, 1000 * ours, "ms", note, memory, flops and flops / ours)
 
@@ -171,6 +181,15 @@ def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callabl
             "plain torch",
         )
 
+    if name in TRAINED_HEADS:
+        head = plain_trained(name, features.shape[2], sampler.ways).to(features.device).eval()
+        images = _as_peers_have_them(features)
+        return (
+            lambda r: (head(images[r[:size]], labels, images[r[size:]]).argmax(dim=1) == truth).sum(),
+            1,
+            "plain torch",
+        )
+
     from easyfsl.utils import evaluate_on_one_task
 
     model = _easyfsl_model(name)
@@ -182,10 +201,23 @@ def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callabl
     return episode, 1, "EasyFSL"
 
 
+def _as_peers_have_them(features: Tensor) -> Tensor:
+    """Vectors, or maps [images, channels, side, side]."""
+    return features[:, 0] if features.shape[1] == 1 else as_maps(features[None]).contiguous()
+
+
 def _easyfsl_model(name: str) -> torch.nn.Module:
     from easyfsl import methods
 
-    return getattr(methods, EASYFSL[name][0])(**EASYFSL[name][1])
+    kind, settings = EASYFSL[name][0], dict[str, Any](EASYFSL[name][1])
+    if name == "feat":
+        settings["attention_module"] = plain_trained(name, 640, 0).attention
+    if name == "relation":
+        settings["relation_module"] = plain_trained(name, 64, 0).layers
+    model = getattr(methods, kind)(**settings)
+    if name == "matching":  # Ours has no LSTMs either.
+        model.encode_support_features = model.encode_query_features = lambda features: features
+    return model.to(default_device())
 
 
 def _easyfsl_loop(name: str, sampler: EpisodeSampler, features: Tensor) -> float:
@@ -194,7 +226,7 @@ def _easyfsl_loop(name: str, sampler: EpisodeSampler, features: Tensor) -> float
     from easyfsl.samplers import TaskSampler
     from easyfsl.utils import evaluate
 
-    dataset = FeaturesDataset(sampler.split.labels.tolist(), features[:, 0], sampler.split.classes)
+    dataset = FeaturesDataset(sampler.split.labels.tolist(), _as_peers_have_them(features), sampler.split.classes)
     with mock.patch.object(Sampler, "__init__", return_value=None):  # It passes an argument that torch has dropped.
         tasks = TaskSampler(dataset, sampler.ways, sampler.shots, sampler.queries, 1)
     loader = DataLoader(dataset, batch_sampler=tasks, collate_fn=tasks.episodic_collate_fn)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def _means(support: Tensor, labels: Tensor) -> Tensor:
+def means_of(support: Tensor, labels: Tensor) -> Tensor:
     members = F.one_hot(labels).T.float()
     return members @ support / members.sum(dim=1, keepdim=True)
 
@@ -16,7 +16,7 @@ def ridge(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
 
 
 def lda(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-    means = _means(support, labels)
+    means = means_of(support, labels)
     covariance, channels = (support - means[labels]).T.cov(), support.shape[1]
     shrunk = (len(support) - 1) * covariance + (covariance.trace() + 1e-6) * torch.eye(channels, device=support.device)
     weights = channels * torch.linalg.solve(shrunk, means.T)
@@ -24,7 +24,7 @@ def lda(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
 
 
 def soft_kmeans(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-    means, images, members = _means(support, labels), torch.cat([support, query]), F.one_hot(labels)
+    means, images, members = means_of(support, labels), torch.cat([support, query]), F.one_hot(labels)
     for _ in range(30):
         shares = torch.cat([members, (-5 * torch.cdist(query, means).square()).softmax(dim=1)])
         means = shares.T @ images / shares.sum(dim=0)[:, None]
@@ -33,7 +33,7 @@ def soft_kmeans(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def alpha_tim(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-    weights = _means(support, labels).requires_grad_()
+    weights = means_of(support, labels).requires_grad_()
     optimiser, alpha = torch.optim.Adam([weights], 1e-3), 2 if len(support) == len(weights) else 7
 
     def logits(images: Tensor) -> Tensor:

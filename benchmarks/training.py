@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.baselines import PillowImages, PlainFusion, whole_tensor_dn4
 from benchmarks.measuring import Row, now
+from benchmarks.plain_trained import MAML, TRAINED_HEADS, plain_trained
 from benchmarks.setting import Setting
 from fsldist.common.hardware import autocast, default_device
 from fsldist.common.parallel import usable_cores
@@ -33,7 +34,7 @@ from fsldist.settings.shipped import SHIPPED
 from fsldist.training.events import Candidate, Event, Progress
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job
-from fsldist.training.recipes import architectures_of
+from fsldist.training.recipes import architectures_of, changed_recipe
 
 ON_GPU = torch.cuda.is_available()
 HERE = Allocation(0)
@@ -152,17 +153,42 @@ def episodes(setting: Setting) -> Iterator[Row]:
         yield from _episodes(setting, recipe)
 
 
+def more_episodes(setting: Setting) -> Iterator[Row]:
+    data = setting.large_images
+    for head in (*TRAINED_HEADS, "maml"):
+        recipe = changed_recipe(SHIPPED["metatrain"]["paper"], {"head": head}, "The benchmark")
+        assert isinstance(recipe, MetatrainRecipe)
+        ours = our_rate(setting, data, recipe, 15)[0] / (recipe.ways * (recipe.shots + recipe.queries))
+        yield Row(f"training {head}, Conv-4, 1-shot, 84 px", plain_episodes(data, recipe, 3), ours, "episodes/s")
+
+
 def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
     """Episodes a second."""
     sampler = EpisodeSampler(data.split("train"), recipe.ways, recipe.shots, recipe.queries, 0)
     (architecture,) = architectures_of(recipe, data.description.size).values()
-    model = architecture.build()
-    targets = torch.tensor(sampler.labels[sampler.support_size :], device=default_device())
+    backbone, size = architecture.build(), [sampler.support_size]
+    channels = architecture.shape(data.description.size, local=False)[1]
+    labels, targets = torch.tensor(sampler.labels, device=default_device()).tensor_split(size)
+    head: nn.Module = nn.Identity()
+    if recipe.head == "maml":
+        head = MAML(nn.Sequential(backbone, nn.Flatten(), nn.Linear(channels, recipe.ways)))
+    elif recipe.head in TRAINED_HEADS:
+        head = plain_trained(recipe.head, channels, recipe.ways)
 
     def loss(images: Tensor, _: Tensor) -> Tensor:
-        support, query = descriptors(model(images)).tensor_split([sampler.support_size])
-        return F.cross_entropy(whole_tensor_dn4(support, query, recipe.ways), targets)
+        if recipe.head in ("watf", "dn4"):
+            support, query = descriptors(backbone(images)).tensor_split(size)
+            return F.cross_entropy(whole_tensor_dn4(support, query, recipe.ways), targets)
+        if recipe.head != "maml":
+            images = (
+                backbone(images)
+                if recipe.head in ("relation", "deepemd")
+                else backbone.image_features(images, False)[:, 0]
+            )
+        support, query = images.tensor_split(size)
+        return F.cross_entropy(head(support, labels, query), targets)
 
+    model = nn.ModuleList([backbone, head])
     return plain_rate(data, sampler, model, torch.optim.Adam(model.parameters()), loss, steps) / len(sampler.labels)
 
 

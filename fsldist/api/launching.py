@@ -1,5 +1,6 @@
 """From checked options to a trained run: the part of `pretrain` and `metatrain` that needs torch."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,21 @@ from fsldist.evaluation.provenance import Provenance
 from fsldist.runtime.resources import check_workers
 from fsldist.runtime.train_run import train_run
 from fsldist.settings.arguments import parse_choice
-from fsldist.settings.options import Callback, PretrainOptions, StartOptions
+from fsldist.settings.options import Callback, StartOptions, TeacherOptions, TrainingOptions
 from fsldist.settings.recipe import Recipe
-from fsldist.training.experiment import Experiment, Start
-from fsldist.training.recipes import changed_recipe, load_recipe
+from fsldist.training.experiment import Experiment
+from fsldist.training.recipes import changed_recipe, load_recipe, method_of
+from fsldist.training.start import Start, Teacher
 
 
 def launch(
-    command: str, options: PretrainOptions, settings: dict[str, Any], data: Dataset, callback: Callback | None
+    command: str, options: TrainingOptions, settings: dict[str, Any], data: Dataset, callback: Callback | None
 ) -> Run:
     recipe = changed_recipe(load_recipe(command, str(options.recipe)), settings, command, strict=True)
     check_workers(options.workers, recipe.groups_per_step)
     start = _start_for(options, recipe, settings) if isinstance(options, StartOptions) else None
-    experiment = Experiment.of(recipe, data, start)
+    teacher = teacher_of(options, data, [recipe]) if isinstance(options, TeacherOptions) else None
+    experiment = Experiment.of(recipe, data, start, teacher)
     usual_folder = home() / "runs" / experiment.folder_name(Path(str(options.recipe)).stem)
     run = Run(output_location(str(options.out or usual_folder)))
     experiment.record_in(run)
@@ -32,7 +35,8 @@ def launch(
     for result in train_run(experiment, run, options, callback):
         if callback:
             accuracy = 100 * float(result.accuracies.mean())
-            callback(run.recipe.steps or 0, {f"test/accuracy_{result.conditions.shots}shot": accuracy})
+            tag = f"test/accuracy_{shots}shot" if (shots := result.conditions.shots) else "test/accuracy"
+            callback(run.recipe.steps or 0, {tag: accuracy})
     return run
 
 
@@ -42,7 +46,7 @@ def _start_for(options: StartOptions, recipe: Recipe, settings: dict[str, Any]) 
     for field, value in start.shape.items():
         if field in settings and (given := getattr(recipe, field)) != value:
             raise UserError(f"--init takes {field} = {value} from {options.init}, so it cannot be {given}.")
-    say(f"Starting from the {start.origin['network']} network of {options.init}: {start.shape}")
+    say(f"Starting from the {start.origin['network']} network of {options.init}, a {start.architecture.backbone}.")
     return start
 
 
@@ -56,3 +60,11 @@ def start_of(options: StartOptions, recipe: Recipe) -> Start | None:
     if not (provenance := Provenance(str(options.init))).run:
         raise UserError(f"--init takes a run. To start from a pretrained model, give --backbone {options.init}.")
     return Start.of(provenance, options.network, parse_choice(recipe.head)[0])
+
+
+def teacher_of(options: TeacherOptions, data: Dataset, recipes: Iterable[Recipe]) -> Teacher | None:
+    if not options.teacher:
+        return None
+    if not any(method_of(recipe).needs_teacher for recipe in recipes):
+        raise UserError("--teacher has no effect without a method that learns from one. Add --method distill.")
+    return Teacher.of(Provenance(str(options.teacher)), data)

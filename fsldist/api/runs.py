@@ -10,11 +10,13 @@ from torch.utils.data import Dataset
 
 from fsldist.api.arguments import taking
 from fsldist.common.errors import UserError
-from fsldist.common.storage import Location
+from fsldist.common.storage import Location, output_location
 from fsldist.conversion.converter import convert_checkpoint
+from fsldist.conversion.joining import join_runs
 from fsldist.data.augment import Augmentation, Pixels
 from fsldist.data.cache import decoded
 from fsldist.data.locate import locate
+from fsldist.data.protocols import sampler_of
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.transforms import evaluation_transform, training_transform
 from fsldist.evaluation.embedding import FeatureRequest, embed
@@ -24,8 +26,8 @@ from fsldist.evaluation.statistics import summary
 from fsldist.runs import run as stored
 from fsldist.runs.results import FINAL, VALIDATION, load_results
 from fsldist.settings.checking import checked
-from fsldist.settings.options import ConvertOptions, Place
-from fsldist.settings.recipe import Protocol, Recipe
+from fsldist.settings.options import ConvertOptions, JoinOptions, Place
+from fsldist.settings.recipe import Protocol, ProtocolName, Recipe
 
 
 class _OnImages(nn.Module):
@@ -76,6 +78,14 @@ def convert(options: ConvertOptions) -> Run:
     return Run(convert_checkpoint(**vars(options)).root)
 
 
+@taking(JoinOptions)
+def join(options: JoinOptions) -> Run:
+    """Makes a run that has the networks of all these, with their chosen checkpoints."""
+    run, by_place = Run(output_location(str(options.out))), {str(Location.of(str(each))): each for each in options.runs}
+    join_runs([Provenance(str(source)) for source in by_place.values()], run)
+    return run
+
+
 def features(
     run: Place, split: str = "test", *, data: Place | None = None, network: str = "both", maps: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -88,7 +98,10 @@ def features(
 
 
 class Episode(NamedTuple):
-    """Images are [images, 3, size, size] between 0 and 1. Labels count from 0, and `classes` has their numbers."""
+    """Images are [images, 3, size, size] between 0 and 1. Labels count from 0, and `classes` has their numbers.
+
+    An unknown query of the open-set protocol has the label -1.
+    """
 
     support: Tensor
     support_labels: Tensor
@@ -133,6 +146,7 @@ def episodes(
     data: Place,
     split: str = "test",
     *,
+    protocol: ProtocolName = "fixed",
     ways: int = 5,
     shots: int = 1,
     queries: int = 15,
@@ -141,5 +155,6 @@ def episodes(
     augment: bool = False,
 ) -> EpisodeDataset:
     """Episode e is the one that `evaluate` scores with the same seed. With `augment`, as `metatrain` sees it."""
-    protocol = checked(Protocol, {"ways": ways, "shots": shots, "queries": queries, "seed": seed}, "episodes")
-    return EpisodeDataset(EpisodeSampler.of(locate(os.fspath(data)).split(split), protocol), episodes, augment)
+    given = {"ways": ways, "shots": shots, "queries": queries, "seed": seed, "name": protocol}
+    sampler = sampler_of(locate(os.fspath(data)).split(split), checked(Protocol, given, "episodes"))
+    return EpisodeDataset(sampler, episodes, augment)

@@ -12,7 +12,8 @@ from fsldist.common.messages import say
 from fsldist.common.storage import output_file
 from fsldist.common.tables import Format
 from fsldist.comparison.contest import Contender, Row, by_experiment, run_contest
-from fsldist.comparison.layout import render
+from fsldist.comparison.layout import joined_rows, render
+from fsldist.data.protocols import samplers_of, usual_episodes
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.evaluation.feature_file import FeatureFile, open_source
 from fsldist.evaluation.provenance import Provenance, Scoring
@@ -20,30 +21,31 @@ from fsldist.evaluation.statistics import summary
 from fsldist.figures.outputs import ReportFiles
 from fsldist.runtime.evaluate_run import evaluate_runs
 from fsldist.settings.options import CompareOptions, EpisodeOptions, EvaluateOptions, ReportOptions
-from fsldist.settings.recipe import Protocol
+from fsldist.settings.recipe import DECIDED_BY_PROTOCOL, Protocol
 
 
 @taking(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> list[Row]:
-    """Scores a run's chosen checkpoint. There is a row for each number of shots."""
-    model = _open(str(options.run), options)
-    networks = model.networks(options.network)
+    """Scores a run's chosen checkpoint. There is a row for each data set and number of shots."""
     changes = {name: getattr(options, name) for name in ("c", "k", "crops", "support_copies")}
     flags = {name: True for name in ("inductive", "centre") if getattr(options, name)}
-    head = model.head(text_of(options.head), **changes, **flags)
-    tasks = [model.task(head, sampler) for sampler in _samplers(options, model, _left_out(options, [model]))]
-    (results,) = evaluate_runs(
-        [Scoring(model, networks, tasks, options.episodes or model.test_episodes)], options.actors
-    )
-    return list(map(summary, results))
+    scorings = []
+    for data in _test_sets(options):
+        model = _open(str(options.run), data, options)
+        networks, head = model.networks(options.network), model.head(text_of(options.head), **changes, **flags)
+        samplers = _samplers(options, model, _left_out(options, [model]))
+        episodes = options.episodes or usual_episodes(samplers[0], model.test_episodes)
+        scorings.append(Scoring(model, networks, [model.task(head, sampler) for sampler in samplers], episodes))
+    return joined_rows([list(map(summary, results)) for results in evaluate_runs(scorings, options.actors)])
 
 
 @taking(CompareOptions)
 def compare(options: CompareOptions) -> list[Row]:
     """Scores runs or heads on the very same episodes, each against the first."""
-    if len(options.runs) * len(options.networks) * max(1, len(options.heads)) < 2:
-        raise UserError("Give two runs or more, or several --heads or --networks.")
-    return _rows(options, _contenders(options, _experiments(options)))
+    if len(options.runs) * len(options.networks) * max(1, len(options.heads)) * len(_test_sets(options)) < 2:
+        raise UserError("Give two runs or more, or several --heads, --networks or --data.")
+    contests = [_contenders(options, _experiments(options, data)) for data in _test_sets(options)]
+    return joined_rows([_rows(options, contenders) for contenders in contests])
 
 
 def table(rows: Sequence[Row], format: Format = "terminal") -> str:
@@ -61,17 +63,19 @@ def report(options: ReportOptions) -> Path:
     out = ReportFiles(output_file(page), output_file(f"{page[:-5]}-files"))
     if not options.replace:
         out.check()
-    experiments = _experiments(options)
+    experiments, *on_other_data = (_experiments(options, data) for data in _test_sets(options))
     if any(isinstance(seeds[0], FeatureFile) for seeds in experiments.values()):
         raise UserError("A report draws images, which a file of features lacks. Use `compare`.")
     contenders = _contenders(options, experiments)
-    # Runs on different data share a report, though not a table.
-    on_data = defaultdict(list)
-    for each in contenders:
-        on_data[
-            each.sampler.split.fingerprint, each.seeds[0].input_size, each.sampler.ways, each.sampler.queries
-        ].append(each)
-    groups = [_rows(options, group) for group in on_data.values()]
+    if on_other_data:
+        contests = [contenders, *(_contenders(options, each) for each in on_other_data)]
+        groups = [joined_rows([_rows(options, contest) for contest in contests])]
+    else:  # Runs on different data share a report, though not a table.
+        on_data = defaultdict(list)
+        for each in contenders:
+            sampler, size = each.sampler, each.seeds[0].input_size
+            on_data[sampler.split.fingerprint, size, sampler.protocol, sampler.ways, sampler.queries].append(each)
+        groups = [_rows(options, group) for group in on_data.values()]
 
     from fsldist.figures.gallery import report_files  # Late, as it needs the extra.
 
@@ -86,8 +90,12 @@ def score_contest(contenders: Sequence[Contender], episodes: int, actors: int | 
     return run_contest(contenders, episodes, lambda scorings: evaluate_runs(scorings, actors, reuse=True))
 
 
-def _open(source: str, options: EpisodeOptions) -> Provenance:
-    return replace(open_source(source, text_of(options.data), options.size), precision=options.precision)
+def _test_sets(options: EpisodeOptions) -> list[str | None]:
+    return list(dict.fromkeys(map(str, options.data))) if options.data else [None]
+
+
+def _open(source: str, data: str | None, options: EpisodeOptions) -> Provenance:
+    return replace(open_source(source, data, options.size), precision=options.precision)
 
 
 def _left_out(options: EpisodeOptions, models: Sequence[Provenance]) -> frozenset[str]:
@@ -108,14 +116,16 @@ def _samplers(options: EpisodeOptions, model: Provenance, left_out: frozenset[st
     )
     if left_out:
         split = replace(split, left_out=left_out.intersection(split.classes))
+    name = options.protocol or own.name
+    for option in DECIDED_BY_PROTOCOL.get(name, ()):
+        if getattr(options, option):
+            raise UserError(f"--{option} would have no effect, since the {name} protocol decides that.")
     ways, queries = options.ways or own.ways, options.queries or own.queries
-    return [
-        EpisodeSampler.of(split, Protocol(ways, shots, queries, options.seed)) for shots in dict.fromkeys(options.shots)
-    ]
+    return samplers_of(split, (Protocol(ways, shots, queries, options.seed, name) for shots in options.shots or (1, 5)))
 
 
-def _experiments(options: CompareOptions) -> dict[str, list[Provenance]]:
-    return by_experiment([_open(str(source), options) for source in options.runs])
+def _experiments(options: CompareOptions, data: str | None) -> dict[str, list[Provenance]]:
+    return by_experiment([_open(str(source), data, options) for source in options.runs])
 
 
 def _contenders(options: CompareOptions, experiments: dict[str, list[Provenance]]) -> list[Contender]:
@@ -133,5 +143,5 @@ def _contenders(options: CompareOptions, experiments: dict[str, list[Provenance]
 
 
 def _rows(options: CompareOptions, contenders: Sequence[Contender]) -> list[Row]:
-    episodes = options.episodes or max(contender.seeds[0].test_episodes for contender in contenders)
+    episodes = options.episodes or max(usual_episodes(each.sampler, each.seeds[0].test_episodes) for each in contenders)
     return score_contest(contenders, episodes, options.actors)

@@ -7,7 +7,7 @@ from fsldist.api.arguments import plain
 from fsldist.data.locate import locate
 from fsldist.data.scored import final_episodes, val_episodes
 from fsldist.settings.checking import checked
-from fsldist.settings.options import Callback, MetatrainOptions, Name, Place, PretrainOptions
+from fsldist.settings.options import Callback, MetatrainOptions, Name, Place, PretrainOptions, TrainingOptions
 from fsldist.settings.recipe import TIMM
 from fsldist.settings.shipped import SHIPPED, default_recipe
 
@@ -54,7 +54,7 @@ def metatrain(
     return _train("metatrain", MetatrainOptions, given | {"workers": workers} | settings, callback)
 
 
-def _train(command: str, kind: type[PretrainOptions], given: dict[str, Any], callback: Callback | None) -> "Run":
+def _train(command: str, kind: type[TrainingOptions], given: dict[str, Any], callback: Callback | None) -> "Run":
     names = {field.name for field in fields(kind)}
     options = checked(kind, plain(kind, {name: value for name, value in given.items() if name in names}), command)
     options = replace(options, recipe=options.recipe or default_recipe(options.data))

@@ -50,7 +50,12 @@ class Registry:
 
     def shipped(self) -> list[str]:
         files = _files(self.shipped_package) if self.shipped_package else {}
-        return sorted(name.replace("_", "-") for name in files if name != "base")
+        return sorted(_name_of_file(name) for name in files if name != "base")
+
+    def names(self) -> list[str]:
+        """Ours, and then the user's."""
+        passed = [name for what, name in passed_classes if what == self.what]
+        return list(dict.fromkeys([*self.shipped(), *sorted([*_files(f"fsldist_{self.what}s"), *passed])]))
 
     def __getitem__(self, name: str) -> Plugin:
         own = _files(f"fsldist_{self.what}s")
@@ -62,9 +67,9 @@ class Registry:
             module = _imported_as_it_is_now(f"fsldist_{self.what}s.{name}")
             return Plugin(self._last_class(module), _hash_of_files(module))
         if name in self.shipped():
-            return Plugin(self._last_class(importlib.import_module(f"{self.shipped_package}.{name.replace('-', '_')}")))
-        known = sorted({*self.reserved, *self.shipped(), *own})
-        raise UserError(f"{unknown(self.what, name, known)} {self._where_own_are}")
+            file = name.replace("++", "_plus_plus").replace("-", "_")
+            return Plugin(self._last_class(importlib.import_module(f"{self.shipped_package}.{file}")))
+        raise UserError(f"{unknown(self.what, name, sorted({*self.reserved, *self.names()}))} {self._where_own_are}")
 
     @property
     def _where_own_are(self) -> str:
@@ -82,7 +87,7 @@ class Registry:
         """Makes a class known by name in this process, unless it is a file's already."""
         package, _, name = kind.__module__.rpartition(".")
         if package == self.shipped_package:
-            if self[name := name.replace("_", "-")].code:
+            if self[name := _name_of_file(name)].code:
                 raise UserError(f"Your own {self.what} {name} hides fsldist's {kind.__name__}. Rename yours.")
             return name
         if package == f"fsldist_{self.what}s" and self[name].kind.__name__ == kind.__name__:
@@ -107,6 +112,10 @@ def name_of_class(kind: type) -> str:
     if not (fitting := [registry for registry in _registries if issubclass(kind, registry.base)]):
         raise UserError(f"{kind.__name__} must derive from fsldist.heads.Head, fsldist.methods.Method or nn.Module.")
     return max(fitting, key=lambda registry: len(registry.base.__mro__)).name_of(kind)
+
+
+def _name_of_file(stem: str) -> str:
+    return stem.replace("_plus_plus", "++").replace("_", "-")
 
 
 def _files(package: str) -> dict[str, Path]:

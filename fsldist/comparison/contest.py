@@ -11,6 +11,7 @@ from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.provenance import Provenance, Scoring
 from fsldist.runs.identity import Identity
 from fsldist.runs.results import Result
+from fsldist.settings.recipe import protocol_text
 
 MOST_FOLDERS = 3
 Scorer = Callable[[Sequence[Scoring]], list[list[Result]]]
@@ -83,5 +84,5 @@ def run_contest(contenders: Sequence[Contender], episodes: int, scorer: Scorer) 
 
 def _described(contender: Contender) -> str:
     sampler = contender.sampler
-    episode = f"{sampler.ways}-way, {sampler.queries} queries"
+    episode = protocol_text(sampler.protocol, sampler.ways, sampler.queries)
     return f"{contender.name} ({sampler.split.data.title}, {contender.seeds[0].input_size} pixels, {episode})"

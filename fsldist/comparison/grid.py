@@ -9,6 +9,7 @@ from fsldist.comparison.contest import Contender
 from fsldist.comparison.study import Study, StudyRow
 from fsldist.data.cards import benchmark_names, load_card
 from fsldist.data.manifest import Dataset
+from fsldist.data.protocols import sampler_of
 from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.seen import TrainingClasses, copies_within, how_to_leave_out, images_of
 from fsldist.evaluation.head_choice import HeadChoice
@@ -16,7 +17,9 @@ from fsldist.evaluation.provenance import Provenance
 from fsldist.runs.checkpoints import is_finished
 from fsldist.runs.run import Run
 from fsldist.settings.recipe import Recipe
-from fsldist.training.experiment import Experiment, Start, usual_network
+from fsldist.training.experiment import Experiment
+from fsldist.training.recipes import method_of
+from fsldist.training.start import Start, Teacher, usual_network
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,14 @@ class Grid:
     init: Provenance | None = None
     """What the rows with no pretraining of their own start from."""
     init_network: str | None = None
+    teacher: Teacher | None = None
+    """Of the rows with no pretraining of their own."""
 
     def _cells(self) -> Iterator[tuple[StudyRow, int]]:
-        return ((row, shots) for shots in self.study.shots for row in self.study.row)
+        # The variable protocol has one column, so episodic training takes the first number of shots.
+        is_variable = (self.study.protocol or self.recipes[self.study.command].protocol) == "variable"
+        all_shots = self.study.shots[:1] if is_variable else self.study.shots
+        return ((row, shots) for shots in all_shots for row in self.study.row)
 
     def _run_of(self, experiment: Experiment) -> Run:
         return Run(self.folder / experiment.folder_name(self.recipe_names[experiment.recipe.command]))
@@ -48,6 +56,8 @@ class Grid:
         if not row.metatrain:
             return self._pretraining(row, seed)
         recipe = row.recipe(self.recipes[self.study.command], seed).for_a_test_at(shots)
+        if not recipe.trained_head:
+            return Experiment.of(recipe, self.data, teacher=self._teacher(row, recipe, seed))
         init, network, head = self.init, row.init_network or self.init_network, HeadChoice.of(recipe).name
         if row.pretrain is not None:
             first = self._pretraining(row, seed)
@@ -59,6 +69,15 @@ class Grid:
             init = Provenance(str(self._run_of(first).root), home=str(self.data.root))
         return Experiment.of(recipe, self.data, Start.of(init, network, head) if init else None)
 
+    def _teacher(self, row: StudyRow, recipe: Recipe, seed: int) -> Teacher | None:
+        if row.pretrain is None:
+            return self.teacher
+        if not method_of(recipe).needs_teacher:
+            raise UserError(f'The row {row.name!r} has two stages, which needs distill or command = "metatrain".')
+        first = self._pretraining(row, seed)
+        run = self._run_of(first)
+        return Teacher.of(Provenance(str(run.root)), self.data) if is_finished(run) else Teacher(first.networks)
+
     def pretraining_runs(self) -> dict[Run, Experiment]:
         """Those that must be finished before `scored_runs` is asked."""
         rows = [row for row in self.study.row if row.pretrain is not None]
@@ -69,7 +88,8 @@ class Grid:
         return {self._run_of(each): each for each in experiments}
 
     def _sampler(self, recipe: Recipe, shots: int) -> EpisodeSampler:
-        return EpisodeSampler.of(self.scored_data.split(self.study.split), replace(recipe.val_protocol, shots=shots))
+        protocol = replace(recipe.val_protocol, shots=shots, name=self.study.protocol or recipe.protocol)
+        return sampler_of(self.scored_data.split(self.study.split), protocol)
 
     def check(self) -> None:
         """Finds now what would otherwise fail when all is trained."""
@@ -88,11 +108,11 @@ class Grid:
             experiment.check()
         for row, shots in self._cells():
             experiment = self._scored(row, shots, 0)
-            self._sampler(experiment.recipe, shots)
+            fewest_shots = self._sampler(experiment.recipe, shots).shots
             if row.network not in (known := [*experiment.networks, "both"]):
                 raise unknown("network", row.network, known)
             head, network = HeadChoice.of(experiment.recipe).changed(row.head), next(iter(experiment.networks.values()))
-            head.check_on(network, self.data.description.size, shots)
+            head.check_on(network, self.data.description.size, fewest_shots)
 
     def contenders(self) -> list[Contender]:
         found = []
@@ -107,7 +127,8 @@ class Grid:
     def _reported(self, row: StudyRow, sampler: EpisodeSampler) -> float | None:
         """Only beside the paper's own benchmark and kind of episode."""
         trained_on, scored_on = _benchmark(self.data), _benchmark(self.scored_data)
-        is_alike = (sampler.ways, self.study.split) == (5, "test") and scored_on == (self.study.test_data or trained_on)
+        is_usual = (sampler.protocol, sampler.ways, self.study.split) == ("fixed", 5, "test")
+        is_alike = is_usual and scored_on == (self.study.test_data or trained_on)
         figures = row.reported.get(trained_on or "") if is_alike else None
         return dict(zip((1, 5), figures, strict=True)).get(sampler.shots) if figures else None
 

@@ -13,6 +13,7 @@ from fsldist.runs.results import Result
 Row = dict[str, Any]
 SHOWN_CONDITIONS = (
     "head", "ways", "shots", "queries", "transductive", "pretrained", "precision", "data", "split", "fingerprint",
+    "protocol",
 )  # fmt: skip
 
 
@@ -22,7 +23,7 @@ def refuse_unpaired(fingerprints: dict[str, str]) -> None:
         raise UserError(
             "These are not on the same images and episodes, so they cannot be compared:"
             f"{listing(f'{name}: {mark}' for name, mark in fingerprints.items())}\n"
-            "--data, --ways and --queries put runs of one input size on the same."
+            "--data, --protocol, --ways and --queries put runs of one input size on the same."
         )
 
 
@@ -53,6 +54,8 @@ def paired_rows(results: Mapping[str, Sequence[Result]], against: Mapping[str, s
         row = {"name": name, "accuracy": accuracy, "ci95": ci95, "seeds": len(own)}
         row["seed_sd"] = float(own.mean(axis=1).std(ddof=1)) if len(own) > 1 else None
         row |= _difference(own, scores[other], other if other != name else None)
+        if conditions.protocol == "open-set":
+            row |= _auroc(results[name], results[other] if other != name else None, episodes)
         rows.append(row | {"episodes": episodes} | {key: getattr(conditions, key) for key in SHOWN_CONDITIONS})
     return rows
 
@@ -64,3 +67,12 @@ def _difference(own: NDArray[np.float64], other: NDArray[np.float64], against: s
     difference, ci95 = mean_and_ci95(own.mean(axis=0) - other.mean(axis=0))
     over_seeds = welch_ci95(own.mean(axis=1), other.mean(axis=1))
     return {"against": against, "difference": difference, "difference_ci95": ci95, "difference_seed_ci95": over_seeds}
+
+
+def _auroc(own: Sequence[Result], other: Sequence[Result] | None, episodes: int) -> Row:
+    def over_seeds(results: Sequence[Result]) -> NDArray[np.float64]:
+        return 100 * np.mean([np.asarray(result.aurocs)[:episodes] for result in results], axis=0)
+
+    auroc, ci95 = mean_and_ci95(over_seeds(own))
+    difference, its_ci95 = mean_and_ci95(over_seeds(own) - over_seeds(other)) if other else (None, None)
+    return {"auroc": auroc, "auroc_ci95": ci95, "auroc_difference": difference, "auroc_difference_ci95": its_ci95}

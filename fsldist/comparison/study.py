@@ -10,7 +10,7 @@ from fsldist.common.errors import UserError, unknown
 from fsldist.common.storage import shipped
 from fsldist.settings.bounds import Counts, Positive
 from fsldist.settings.checking import checked, named_file, read_toml
-from fsldist.settings.recipe import Recipe
+from fsldist.settings.recipe import ProtocolName, Recipe
 from fsldist.training.recipes import changed_recipe
 
 
@@ -21,7 +21,7 @@ class StudyRow:
     train: dict[str, Any] = field(default_factory=dict)
     """Settings of the recipe."""
     pretrain: dict[str, Any] | None = None
-    """In a study of `metatrain`, the settings of a pretraining run that the row starts from."""
+    """The settings of a pretraining run that the row starts from or, in a study of `pretrain`, is taught by."""
     metatrain: bool = True
     """If false, that pretraining run is scored as it is."""
     init_network: str | None = None
@@ -56,6 +56,8 @@ class Study:
     command: Literal["pretrain", "metatrain"] = "pretrain"
     shots: Counts = (1, 5)
     split: Literal["val", "test"] = "test"
+    protocol: ProtocolName | None = None
+    """Of the scored episodes. None: the recipe's."""
     test_data: str | None = None
     """What is scored, where that is not what is trained on."""
     costs: bool = False
@@ -71,8 +73,6 @@ def load_study(name_or_file: str) -> Study:
             raise UserError(f"{path} has two rows named {row.name!r}.")
         if row.against and row.against not in names:
             raise UserError(f"{path}: {unknown('row', row.against, names)}")
-        if row.pretrain is not None and study.command != "metatrain":
-            raise UserError(f'{path}: the row {row.name!r} has two stages, which needs command = "metatrain".')
         if not row.metatrain and (row.pretrain is None or row.train or row.scale):
             raise UserError(f"{path}: the row {row.name!r} is only pretrained, so it needs `pretrain` and no `train`.")
     return study

@@ -1,1 +1,1 @@
-"""Checkpoints of other code bases, as runs."""
+"""Runs that are made and not trained: of another code base's checkpoint, or of several runs."""

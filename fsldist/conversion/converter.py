@@ -1,10 +1,7 @@
 """From a checkpoint of another code base to a run."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from importlib import metadata
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,14 +9,15 @@ from torch import Tensor
 
 from fsldist.common.errors import UserError, few, listing
 from fsldist.common.messages import say
-from fsldist.common.storage import Location, exclusive, output_location
+from fsldist.common.storage import Location, output_location
 from fsldist.conversion.code_bases import NETWORKS, Settings, settle, weight_names
 from fsldist.conversion.matching import Match, find_prefix, grouped
 from fsldist.conversion.reading import read_tensors, without_wrappers
+from fsldist.conversion.writing import record_of, write_run
+from fsldist.evaluation.model import as_arrays, digest_of
 from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
 from fsldist.models.backbone import Pooling
 from fsldist.models.pretrained import fetch
-from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.run import Record, Run
 from fsldist.settings.recipe import ONLY_NETWORK, TIMM, PretrainRecipe
 
@@ -61,7 +59,7 @@ def convert_checkpoint(
     if not architecture.shape(architecture.size)[0]:
         raise UserError(f"Images of {architecture.size} pixels are too small for this backbone.")
 
-    _write(run, _record(file, architecture, weights), weights)
+    write_run(run, _record(file, architecture, weights), {ONLY_NETWORK: weights})
     if dropped := grouped(match.left_over(), match.prefix):
         say(f"Dropped, as no part of the backbone:{listing(dropped, most=50)}")
     return run
@@ -170,33 +168,6 @@ def _record(file: Path, architecture: Architecture, weights: Tensors) -> Record:
     pooled_blocks = architecture.pooled_blocks if architecture.backbone in SHIPPED_BACKBONES else None
     recipe = PretrainRecipe(
         steps=1, backbone=architecture.backbone, width=architecture.width, pooled_blocks=pooled_blocks
-    ).resolved(workers=1, training_images=1)
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(weights[name].numpy().tobytes())
-    return Record(
-        command="pretrain",
-        requested=asdict(recipe),
-        recipe=asdict(recipe),
-        networks={ONLY_NETWORK: asdict(architecture)},
-        size=architecture.size,
-        data="",
-        data_name="",
-        data_fingerprint="",
-        training_classes={},
-        versions={name: metadata.version(name) for name in ("fsldist", "torch")},
-        code={"backbone": architecture.code} if architecture.code else {},
-        init={"converted": file.name, "weights": digest.hexdigest()[:16]},
     )
-
-
-def _write(run: Run, record: Record, weights: Tensors) -> None:
-    """The same conversion may be repeated, which completes one that was interrupted. No other run is touched."""
-    with exclusive(run.root):
-        stored = run.record_if_started()
-        if not stored:
-            run.create(record)
-        elif stored.init != record.init or json.dumps(stored.networks) != json.dumps(record.networks):
-            raise UserError(f"{run.root} is another run already. Choose another --out.")
-        named = {f"backbones.{ONLY_NETWORK}.{name}": tensor for name, tensor in weights.items()}
-        Checkpoint(1, named).save(run.latest)
+    origin = {"converted": file.name, "weights": digest_of(as_arrays(dict(weights)))}
+    return record_of(recipe, {ONLY_NETWORK: architecture}, architecture.size, origin)

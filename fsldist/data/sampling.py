@@ -3,7 +3,7 @@
 import functools
 import typing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,11 +12,13 @@ from fsldist.common.errors import UserError, listing
 from fsldist.common.hashing import fingerprint
 from fsldist.common.randomness import distinct, permutation, uniform
 from fsldist.data.manifest import Split
-from fsldist.settings.recipe import Protocol
+from fsldist.settings.recipe import Protocol, episode_name
 
 Rows = NDArray[np.int64]
 # Raise it when the test transform or the drawing of episodes changes: older results then no longer pair.
 PROTOCOL_VERSION = 1
+UNKNOWN = -1
+"""The label of a query whose class is not in the support set."""
 
 
 class Sampler(typing.Protocol):
@@ -48,12 +50,25 @@ class Episodes(NamedTuple):
     """The number, in the split, of the class that each label stands for."""
 
 
+class Stated(NamedTuple):
+    """What a result says of its episodes. None: it is not one number."""
+
+    ways: int | None
+    shots: int | None
+    queries: int | None
+
+
 @dataclass(frozen=True)
 class EpisodeSampler:
-    """Episodes that are uniform over classes, and over the images of each class.
+    """The fixed protocol: episodes that are uniform over classes, and over the images of each class.
 
     Episode e has the same classes and queries at any number of shots, and more shots extend fewer.
+    Another protocol derives from it, and has in these fields what a split must at least allow.
     """
+
+    protocol: ClassVar[str] = "fixed"
+    same_shapes: ClassVar[bool] = True
+    """Whether all its episodes have as many images and classes. If not, they are drawn and scored one at a time."""
 
     split: Split
     ways: int
@@ -66,7 +81,7 @@ class EpisodeSampler:
         return cls(split, protocol.ways, protocol.shots, protocol.queries, protocol.seed)
 
     def __str__(self) -> str:
-        return f"{self.ways}-way {self.shots}-shot"
+        return episode_name(self.protocol, self.stated.ways, self.stated.shots)
 
     def __post_init__(self) -> None:
         split, needed = self.split, self.shots + self.queries
@@ -86,11 +101,41 @@ class EpisodeSampler:
     def fingerprint(self, size: int) -> str:
         """Of these episodes, as a network that takes `size` pixels sees them."""
         drawing = (self.split.name, self.ways, self.shots, self.queries, self.seed, *sorted(self.split.left_out))
-        return fingerprint(PROTOCOL_VERSION, self.split.fingerprint, size, drawing)
+        unusual = [] if self.protocol == EpisodeSampler.protocol else [self.protocol]
+        return fingerprint(PROTOCOL_VERSION, self.split.fingerprint, size, drawing, *unusual)
+
+    @property
+    def stated(self) -> Stated:
+        return Stated(self.ways, self.shots, self.queries)
 
     @property
     def support_size(self) -> int:
         return self.ways * self.shots
+
+    @property
+    def most_support(self) -> int:
+        """Of one episode, as is `most_queries`."""
+        return self.support_size
+
+    @property
+    def most_queries(self) -> int:
+        return self.ways * self.queries
+
+    @functools.cached_property
+    def first_rows(self) -> Rows:
+        """The number of each class's first image."""
+        return np.cumsum(self.split.counts) - self.split.counts
+
+    def classes_of(self, numbers: Rows, ways: int) -> Rows:
+        """[episodes, ways]. More ways extend fewer."""
+        drawn = self.split.drawn_classes
+        return drawn[distinct(uniform(self.seed, f"{self.split.name} classes", numbers, ways), len(drawn))]
+
+    def images_of(self, numbers: Rows, classes: Rows, count: int) -> Rows:
+        """[episodes, ways, count]: different images of each class, as far as it has so many."""
+        counts = self.split.counts
+        draws = uniform(self.seed, f"{self.split.name} images", numbers[:, None] * len(counts) + classes, count)
+        return distinct(draws, counts[classes]) + self.first_rows[classes, None]
 
     @property
     def labels(self) -> Rows:
@@ -101,13 +146,7 @@ class EpisodeSampler:
     def rows(self, episodes: ArrayLike) -> Rows:
         """[episodes, ways * (shots + queries)] image numbers: the support set, then the queries."""
         numbers = np.asarray(episodes)
-        counts, stream = self.split.counts, self.split.name
-        drawn = self.split.drawn_classes
-        classes = drawn[distinct(uniform(self.seed, f"{stream} classes", numbers, self.ways), len(drawn))]
-        draws = uniform(
-            self.seed, f"{stream} images", numbers[:, None] * len(counts) + classes, self.queries + self.shots
-        )
-        members = distinct(draws, counts[classes]) + (np.cumsum(counts) - counts)[classes, None]
+        members = self.images_of(numbers, self.classes_of(numbers, self.ways), self.queries + self.shots)
         support, query = members[..., self.queries :], members[..., : self.queries]
         return np.hstack([support.reshape(len(numbers), -1), query.reshape(len(numbers), -1)])
 

@@ -71,7 +71,7 @@ class FeatureFile(Provenance):
         return Dataset(root, description, splits)
 
     def task(self, head: HeadChoice, sampler: EpisodeSampler) -> Task:
-        if head.crops > 1 or head.support_copies or head.kind.uses_images:
+        if head.crops > 1 or head.support_copies or head.uses_images:
             raise UserError(f"{self.source} holds features, and crops, copies and heads on images need the images.")
         if not head.is_centred:
             return Task(head, sampler)

@@ -7,7 +7,15 @@ from fsldist.common.errors import UserError
 from fsldist.common.plugins import Registry
 from fsldist.heads import Head
 from fsldist.models.architecture import Architecture
-from fsldist.settings.arguments import built, checked_settings, choice_text, defaults_of, parse_choice, setting_named
+from fsldist.settings.arguments import (
+    as_plain,
+    built,
+    checked_settings,
+    choice_text,
+    defaults_of,
+    parse_choice,
+    setting_named,
+)
 from fsldist.settings.bounds import Copies, Crops
 from fsldist.settings.checking import checked
 from fsldist.settings.recipe import HEAD_OPTIONS, Recipe
@@ -64,6 +72,14 @@ class HeadChoice:
         return HEADS[self.name].kind
 
     @property
+    def uses_images(self) -> bool:
+        return self.kind.takes_images(self.resolved)
+
+    @property
+    def takes_pooled_features(self) -> bool:
+        return not (self.kind.uses_descriptors or self.uses_images)
+
+    @property
     def code(self) -> str | None:
         return HEADS[self.name].code
 
@@ -82,17 +98,19 @@ class HeadChoice:
         for option in HEAD_OPTIONS:
             if option in given and not head.takes(option):
                 raise UserError(f"--{option} has no effect on the {head.name} head. Choose another with --head.")
-        features = {key: given.pop(key, getattr(head, key)) for key in USUAL_FEATURES}
+        features = {key: given.pop(key) for key in USUAL_FEATURES if key in given}
         arguments = checked_settings(head.kind, _as_arguments(given), f"the {head.name} head")
-        return replace(head, arguments=head.arguments | arguments, **vars(checked(_Features, features, "The head")))
+        head = replace(head, arguments=head.arguments | arguments)
+        if (head.name, head.uses_images) != (self.name, self.uses_images) and not head.takes_pooled_features:
+            head = replace(head, centre=False, crops=1)  # Those of the head before, which are for pooled features.
+        features = {key: getattr(head, key) for key in USUAL_FEATURES} | features
+        return replace(head, **vars(checked(_Features, features, "The head")))
 
     def _replaced_by(self, name: str) -> "HeadChoice":
         """A setting carries over only where both heads have one default for it, and so mean the same by it."""
-        head = replace(self, name=name)
+        head = replace(self, name=name, arguments={})
         ours, theirs = defaults_of(self.kind), defaults_of(head.kind)
         shared = {key: value for key, value in self.arguments.items() if key in theirs and theirs[key] == ours[key]}
-        if head.kind.uses_descriptors or head.kind.uses_images:
-            head = replace(head, centre=False, crops=1)
         return replace(head, arguments=shared)
 
     @property
@@ -103,11 +121,8 @@ class HeadChoice:
     @property
     def settings(self) -> dict[str, Any]:
         """All that a result depends on, as plain data."""
-        plain = int | float | str | list | tuple | None
-        settings = {
-            name: value if isinstance(value, plain) else type(value).__name__ for name, value in self.resolved.items()
-        }
-        return settings | self._features_unlike(USUAL_FEATURES) | ({"source": self.code} if self.code else {})
+        code = {"source": self.code} if self.code else {}
+        return as_plain(self.resolved) | self._features_unlike(USUAL_FEATURES) | code
 
     def text(self, own: "HeadChoice") -> str:
         """What `--head` takes to choose this one, for a run with the head `own`."""
@@ -132,7 +147,7 @@ class HeadChoice:
         self.build(channels).check_shots(shots, positions)
         if self.crops > 1 and self.kind.uses_descriptors:
             raise UserError(f"Crops are averaged as pooled features, and the {self.name} head takes feature maps.")
-        if self.kind.uses_images and (self.is_centred or self.crops > 1 or self.support_copies):
+        if self.uses_images and (self.is_centred or self.crops > 1 or self.support_copies):
             raise UserError(f"The {self.name} head takes images, so it has no centring, crops or augmented copies.")
 
     def build(self, channels: int | None = None) -> Head:

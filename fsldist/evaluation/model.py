@@ -1,5 +1,6 @@
 """Frozen networks as plain data, which can be sent to an actor or stored in a classifier."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
 from fsldist.common.hardware import Precision
+from fsldist.common.hashing import fingerprint
 from fsldist.data.transforms import Transform, evaluation_transform
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.heads import Head
@@ -31,9 +33,14 @@ def as_tensors(weights: Weights) -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in weights.items()}
 
 
+def digest_of(*parts: Weights) -> str:
+    return hashlib.sha256(b"".join(part[name].tobytes() for part in parts for name in sorted(part))).hexdigest()[:16]
+
+
 def backbone_code(networks: Mapping[str, Architecture]) -> str | None:
-    """A hash of the user's backbone, as it is now. The networks of one model have the same."""
-    return next((network.code for network in networks.values()), None)
+    """A hash of the user's backbone, as it is now. Joined runs may have several."""
+    codes = sorted({code for network in networks.values() if (code := network.code)})
+    return fingerprint(codes) if len(codes) > 1 else next(iter(codes), None)
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,10 @@ class Model:
     def require_maps(self) -> None:
         for network in self.networks.values():
             network.require_maps(self.size)
+        if len({network.shape(self.size)[0] for network in self.networks.values()}) > 1:
+            raise UserError(
+                "These networks' feature maps differ in size, so they cannot be joined. Choose a --network."
+            )
 
     def backbone(self, network: str) -> Backbone:
         with torch.random.fork_rng([]):  # The weights that it draws are replaced, and the caller's seed is not ours.

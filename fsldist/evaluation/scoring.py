@@ -54,7 +54,7 @@ def over_episodes(
     fitting_work = functools.partial(within_memory, work)
     by_features: dict[tuple[bool, int], dict[int, Task]] = defaultdict(dict)
     for number, task in enumerate(tasks):
-        if task.head.kind.uses_images:
+        if task.head.uses_images:
             bare = EmbeddedTask(task, model, np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int64))
             outputs[number] = pool.map(fitting_work, bare, pool.divide(range(episodes), 1))
         else:
@@ -63,7 +63,7 @@ def over_episodes(
         samplers = [task.sampler for task in alike.values()]
         job = FeatureRequest(model, samplers[0].split, local, crops)
         views = 1 + max(task.head.support_copies for task in alike.values())
-        most_images = feature_budget() // (4 * views * math.prod(model.feature_shape(local)))
+        most_images = _images_a_round(samplers, 4 * views * math.prod(model.feature_shape(local)))
         centre_of = functools.cache(functools.partial(_centre, job, pool))
         for numbers, images in _rounds(samplers, range(episodes), most_images):
             features = _embedded([replace(job, copy=copy) for copy in range(views)], images, pool)
@@ -72,6 +72,17 @@ def over_episodes(
                 shared = EmbeddedTask(task, _without_weights(model), features, images, centre)
                 outputs[number] += pool.map(fitting_work, shared, pool.divide(numbers, shared.per_call))
     return outputs
+
+
+def _images_a_round(samplers: Sequence[EpisodeSampler], bytes_each: int) -> int:
+    """Never fewer than one episode's. Those of the all-way protocol are the same in each."""
+    largest = min(max(each.most_support + each.most_queries for each in samplers), len(samplers[0].split))
+    if largest * bytes_each > psutil.virtual_memory().total / 2:
+        raise UserError(
+            f"The features of one episode's {largest:,} images take {largest * bytes_each / 1e9:,.0f} GB, over half of "
+            "the memory. Use a head on pooled features, or smaller episodes."
+        )
+    return max(feature_budget() // bytes_each, largest)
 
 
 def _without_weights(model: Model) -> Model:

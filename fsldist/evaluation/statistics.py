@@ -33,4 +33,7 @@ def welch_ci95(first: ArrayLike, second: ArrayLike) -> float | None:
 def summary(result: Result) -> dict[str, Any]:
     """A row of `evaluate --json`."""
     accuracy, ci95 = mean_and_ci95(100 * result.accuracies)
-    return {"accuracy": accuracy, "ci95": ci95, **asdict(result.conditions)}
+    row = {"accuracy": accuracy, "ci95": ci95, **asdict(result.conditions)}
+    if result.aurocs is not None:
+        row["auroc"], row["auroc_ci95"] = mean_and_ci95(100 * result.aurocs)
+    return row

@@ -13,6 +13,7 @@ from fsldist.evaluation.scoring import evaluate
 from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.figures.exhibit import Exhibit
 from fsldist.figures.picture import Picture, short, styled
+from fsldist.settings.recipe import shots_text
 
 KS = (1, 3, 5, 7)
 EPISODES = 200
@@ -59,9 +60,9 @@ def study_chart(rows: Sequence[Row], title: str) -> Picture:
     for row in rows:
         axes = panels[data_sets.index(row["data"]), shots.index(row["shots"])]
         axes.errorbar(row["accuracy"], names.index(row["name"]), xerr=row["ci95"], fmt="oC0", capsize=3)
-        axes.set(title=f"{short(row['data'], 30)}, {row['shots']}-shot", xlabel=f"{row['split']} accuracy, %")
+        axes.set(title=f"{short(row['data'], 30)}, {shots_text(row['shots'])}", xlabel=f"{row['split']} accuracy, %")
     transductive = {row["name"] for row in rows if row["transductive"]}
     labels = [_labelled(short(name, 40), name in transductive) for name in names]
     panels[0, 0].set(yticks=range(len(names)), yticklabels=labels, ylim=(len(names) - 0.5, -0.5))
-    figure.suptitle(title)
-    return Picture(figure, f"{title}, with 95% intervals over episodes.")
+    figure.suptitle(f"{title}, {rows[0]['protocol']} protocol")
+    return Picture(figure, f"{title}, under the {rows[0]['protocol']} protocol, with 95% intervals over episodes.")

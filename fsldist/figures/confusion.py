@@ -28,7 +28,7 @@ def confused(exhibit: Exhibit) -> Picture:
     axes.set_yticks(range(len(pairs)), [f"{short(classes[a], 28)} → {short(classes[b], 28)}" for a, b in pairs])
     axes.set_xlabel("queries of the first class taken for the second, %")
     axes.invert_yaxis()
-    what = f"{exhibit.episodes:,} {sampler.ways}-way {sampler.shots}-shot {sampler.split.name} episodes"
+    what = f"{exhibit.episodes:,} {sampler} {sampler.split.name} episodes"
     rows = [[classes[a], classes[b], f"{rates[a, b]:.1f}", str(met[a, b])] for a, b in pairs]
     return Picture(
         figure,

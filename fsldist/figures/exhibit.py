@@ -1,7 +1,7 @@
 """What the figures of one model are drawn from."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -34,8 +34,9 @@ class Exhibit:
 
     @functools.cached_property
     def shown(self) -> EpisodeSampler:
-        """Its first episode is the one that is drawn."""
-        return replace(self.sampler, ways=min(self.sampler.ways, MOST_WAYS))
+        """Its first episode is the one that is drawn. It has the fixed protocol, as pictures are in rows."""
+        own = self.sampler
+        return EpisodeSampler(own.split, min(own.ways, MOST_WAYS), own.shots, own.queries, own.seed)
 
     @functools.cached_property
     def images(self) -> tuple[Tensor, Tensor]:

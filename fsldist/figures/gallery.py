@@ -10,6 +10,7 @@ from fsldist.common.errors import UserError
 from fsldist.common.messages import say
 from fsldist.comparison.contest import Contender, Row
 from fsldist.comparison.layout import render, tables
+from fsldist.data.protocols import usual_episodes
 from fsldist.evaluation.provenance import Provenance
 from fsldist.figures import accuracy, confusion, curves, filtering, gradcam, reconstruction
 from fsldist.figures.exhibit import Exhibit
@@ -40,7 +41,9 @@ def report_files(
     pictures, files = {}, dict[str, bytes]()
     for number, (name, seeds) in enumerate(experiments.items(), start=1):
         drawn = max((c for c in contenders if c.seeds == seeds), key=lambda contender: contender.sampler.shots)
-        exhibit = Exhibit(seeds[0], drawn.head, drawn.sampler, episodes or seeds[0].test_episodes)
+        exhibit = Exhibit(
+            seeds[0], drawn.head, drawn.sampler, episodes or usual_episodes(drawn.sampler, seeds[0].test_episodes)
+        )
         pictures[name] = draw(exhibit, dict.fromkeys(names))
         add_to_tensorboard(exhibit, of_run := as_files(pictures[name]))
         files |= {f"run-{number}/{file}": content for file, content in of_run.items()}

@@ -1,4 +1,4 @@
-"""α-TIM (Veilleux et al. 2021): TIM with Tsallis entropies, which allow for queries that are not balanced."""
+"""α-TIM: TIM with Tsallis entropies, which allow for queries that are not balanced."""
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ class AlphaTIM(Head):
     p is the softmax of `−scale · ‖z − prototype‖² / 2`. Without `alpha`, it is 2 at one shot, 7 from five, and else 5.
     """
 
+    paper = "Veilleux et al. 2021", "https://arxiv.org/abs/2204.11181"
     transductive = True
     trainable = False
 

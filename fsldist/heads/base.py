@@ -1,15 +1,21 @@
 """What every head takes and returns."""
 
+import math
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
 
 State = dict[str, Tensor]
 """What a head keeps of its support sets."""
+PIXELS_AT_ONCE = 1 << 20
+FLATTENED: Mapping[str, Any] = {"pooled_blocks": 4, "pooling": "flatten"}
+"""The `recipe_changes` of a head whose rates were chosen for a small map that is flattened."""
 
 
 def length(vectors: Tensor) -> Tensor:
@@ -28,6 +34,18 @@ def pooled(images: Tensor) -> Tensor:
     return images[:, :, 0] if images.shape[2] == 1 else images.mean(dim=2)
 
 
+def side_of(positions: int) -> int:
+    if (side := math.isqrt(positions)) ** 2 != positions:
+        raise UserError(f"This head takes square feature maps, and these have {positions} positions.")
+    return side
+
+
+def as_maps(images: Tensor) -> Tensor:
+    """[episodes, images, positions, channels] to [episodes × images, channels, side, side]."""
+    side = side_of(images.shape[2])
+    return images.flatten(0, 1).unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
 def members_of(labels: Tensor, ways: int) -> Tensor:
     """[…, ways]: true where an image is of a class."""
     return labels[..., None] == torch.arange(ways, device=labels.device)
@@ -43,6 +61,12 @@ def products(query: Tensor, classes: Tensor) -> Tensor:
     return (classes @ query.mT).mT
 
 
+def squared_distances(query: Tensor, centres: Tensor) -> Tensor:
+    """[episodes, queries, ways]."""
+    of_query, of_centres = (torch.linalg.vector_norm(x, dim=2, keepdim=True).square() for x in (query, centres))
+    return of_query - 2 * products(query, centres) + of_centres.mT
+
+
 def closeness(centres: Tensor, columns: Tensor) -> Tensor:
     """[episodes, ways, images]: minus the squared distances to images [episodes, channels, images], but for each
     image's own squared length, which no softmax over the classes sees."""
@@ -55,6 +79,17 @@ def positive(**settings: float | None) -> None:
     for name, value in settings.items():
         if value is not None and not (isinstance(value, Real) and value > 0):
             raise UserError(f"{name} must be positive, not {value!r}.")
+
+
+class Learnt(nn.Module):
+    """A positive number that training changes by factors. Call it for its value."""
+
+    def __init__(self, start: float) -> None:
+        super().__init__()
+        self.start, self.log_factor = start, nn.Parameter(torch.zeros(()))
+
+    def forward(self) -> Tensor:
+        return self.start * self.log_factor.exp()
 
 
 class Selection(NamedTuple):
@@ -77,7 +112,10 @@ class _Pooled(nn.Module):
         self.backbone = backbone
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone.image_features(images, False)[:, 0]
+        batches = [images]
+        if not (torch.is_grad_enabled() or any(module.training for module in self.backbone.modules())):
+            batches = list(images.split(max(1, PIXELS_AT_ONCE // images.shape[3] ** 2)))  # They may be a whole split.
+        return torch.cat([self.backbone.image_features(batch, False)[:, 0] for batch in batches])
 
 
 class Head(nn.Module):
@@ -86,6 +124,10 @@ class Head(nn.Module):
     Its constructor's arguments are its settings. One named `channels` gets the width of the features.
     """
 
+    paper: ClassVar[tuple[str, str] | None] = None
+    """Its authors and year, and a link."""
+    recipe_changes: ClassVar[Mapping[str, Any]] = {}
+    """The fields that training through this head sets, unless the user or `--init` gives them."""
     transductive = False
     """Whether a query's logits depend on the other queries of its episode."""
     uses_descriptors = False
@@ -104,6 +146,11 @@ class Head(nn.Module):
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
     known_shots: int | None = None
     """Set by training, where each class has this many support images. Counting them would wait for the GPU."""
+
+    @classmethod
+    def takes_images(cls, settings: Mapping[str, Any]) -> bool:
+        """`uses_images`, for a head whose settings decide that."""
+        return cls.uses_images
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor, ways: int | None = None) -> Tensor:
         """Logits [episodes, queries, ways], in fp32 or better.
@@ -163,8 +210,12 @@ class Head(nn.Module):
         """
         raise NotImplementedError
 
+    def query_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """What training minimises, for one episode's logits [queries, ways]."""
+        return F.cross_entropy(logits, labels)
+
     def extra_loss(self, support: Tensor, members: Tensor, query: Tensor, query_members: Tensor) -> Tensor | None:
-        """What training adds to the queries' cross-entropy."""
+        """What training adds to the queries' loss."""
         return None
 
     def portable(self, state: State) -> State:

@@ -1,4 +1,4 @@
-"""BD-CSPN (Liu et al. 2020): each prototype is rectified by the queries that are nearest to it."""
+"""BD-CSPN: each prototype is rectified by the queries that are nearest to it."""
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ def rectified_prototypes(support: Tensor, members: Tensor, query: Tensor) -> Ten
 class BDCSPN(Head):
     """Logits are cosines, of centred features of unit length. The shift assumes that the queries are balanced."""
 
+    paper = "Liu et al. 2020", "https://arxiv.org/abs/1911.10713"
     transductive = centred = True
     trainable = False
 

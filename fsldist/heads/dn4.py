@@ -1,4 +1,4 @@
-"""DN4 (Li et al. 2019): each query descriptor votes with its nearest descriptors of each class."""
+"""DN4: each query descriptor votes with its nearest descriptors of each class."""
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ class DN4(Head):
     `tile` is how many images are worked on at once. It bounds memory and does not change the result.
     """
 
+    paper = "Li et al. 2019", "https://arxiv.org/abs/1903.12290"
     uses_descriptors = True
 
     def __init__(self, k: int = 3, temperature: float | None = None, tile: int | None = None) -> None:

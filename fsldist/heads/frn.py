@@ -1,4 +1,4 @@
-"""FRN (Wertheimer et al. 2021): how well a class's descriptors rebuild the query's, by ridge regression."""
+"""FRN: how well a class's descriptors rebuild the query's, by ridge regression."""
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ class FRN(Head):
     Episodic training learns α, β and the scale.
     """
 
+    paper = "Wertheimer et al. 2021", "https://arxiv.org/abs/2012.01506"
     uses_descriptors = True
 
     def __init__(self) -> None:

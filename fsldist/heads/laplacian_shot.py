@@ -1,4 +1,4 @@
-"""LaplacianShot (Ziko et al. 2020): a query goes to a near prototype, and with its neighbours among the queries."""
+"""LaplacianShot: a query goes to a near prototype, and with its neighbours among the queries."""
 
 import torch
 from torch import Tensor
@@ -6,10 +6,13 @@ from torch import Tensor
 from fsldist.heads.base import Head, State, closeness, pooled, positive, unit
 from fsldist.heads.bd_cspn import rectified_prototypes
 
+TILE = 512
+
 
 class LaplacianShot(Head):
     """Repeats `p ← softmax(−‖z − prototype‖² + smoothing · Σ p of its neighbours)`, with BD-CSPN's prototypes."""
 
+    paper = "Ziko et al. 2020", "https://arxiv.org/abs/2006.15486"
     transductive = centred = True
     trainable = False
 
@@ -21,11 +24,18 @@ class LaplacianShot(Head):
     def classify(self, state: State, query: Tensor) -> Tensor:
         query = unit(pooled(query))
         prototypes = rectified_prototypes(unit(pooled(state["support"])), state["members"], query)
-        cosines = query @ query.mT
-        cosines.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
-        nearest = cosines.topk(min(self.neighbours, query.shape[1] - 1), dim=2).indices
-        is_neighbour = cosines.zero_().scatter_(2, nearest, 1)
+        nearest = self._nearest(query).mT.flatten(1)[:, None].expand(-1, prototypes.shape[1], -1)
         logits = alone = closeness(prototypes, query.mT)
         for _ in range(self.steps):
-            logits = torch.baddbmm(alone, logits.softmax(dim=1), is_neighbour.mT, alpha=self.smoothing)
+            of_neighbours = logits.softmax(dim=1).gather(2, nearest).unflatten(2, (-1, query.shape[1]))
+            logits = alone.add(of_neighbours.sum(dim=2), alpha=self.smoothing)
         return logits.mT
+
+    def _nearest(self, query: Tensor) -> Tensor:
+        """[episodes, queries, neighbours], a tile at a time, since a whole split may be the queries."""
+        tiles, count = [], query.shape[1]
+        for start in range(0, count, TILE):
+            cosines = query[:, start : start + TILE] @ query.mT
+            cosines.diagonal(start, dim1=1, dim2=2).fill_(-torch.inf)
+            tiles.append(cosines.topk(min(self.neighbours, count - 1), dim=2).indices)
+        return torch.cat(tiles, dim=1)

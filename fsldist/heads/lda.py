@@ -15,6 +15,7 @@ class LDA(Head):
     Logits are `zᵀPμ − ½ μᵀPμ`. With one image a class there is no Σ, and the nearest mean wins.
     """
 
+    paper = "Kubokawa and Srivastava 2008", "https://doi.org/10.1016/j.jmva.2008.01.016"
     trainable = False
 
     def condition(self, support: Tensor, members: Tensor) -> State:

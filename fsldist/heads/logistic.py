@@ -17,6 +17,7 @@ class LogisticRegression(Head):
     Features are averaged over positions and, with `normalize`, scaled to unit length.
     """
 
+    paper = "Tian et al. 2020", "https://arxiv.org/abs/2003.11539"
     trainable = False
     # At the usual 1, it answers with whichever class has the most photos.
     classifier_settings: ClassVar[dict[str, Any]] = {"C": 100.0}

@@ -1,13 +1,15 @@
-"""The nearest class mean, as in ProtoNet (Snell et al. 2017)."""
+"""ProtoNet: the nearest class mean."""
 
 import torch
 from torch import Tensor, nn
 
-from fsldist.heads.base import Head, State, class_means, pooled, products
+from fsldist.heads.base import Head, State, class_means, pooled, squared_distances
 
 
 class Prototypes(Head):
     """Logits are minus the squared distances, times a scale that starts at 1 and that episodic training learns."""
+
+    paper = "Snell et al. 2017", "https://arxiv.org/abs/1703.05175"
 
     def __init__(self) -> None:
         super().__init__()
@@ -17,6 +19,4 @@ class Prototypes(Head):
         return {"means": class_means(pooled(support), members)}
 
     def classify(self, state: State, query: Tensor) -> Tensor:
-        query, means = pooled(query), state["means"]
-        of_query, of_means = (torch.linalg.vector_norm(x, dim=2, keepdim=True).square() for x in (query, means))
-        return (2 * products(query, means) - of_query - of_means.mT) * self.log_scale.exp()
+        return -squared_distances(pooled(query), state["means"]) * self.log_scale.exp()

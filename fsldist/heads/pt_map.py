@@ -1,4 +1,4 @@
-"""PT-MAP (Hu et al. 2021): features are made more Gaussian, and optimal transport shares out the queries evenly."""
+"""PT-MAP: features are made more Gaussian, and optimal transport shares out the queries evenly."""
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ class PTMAP(Head):
     Every class gets as many queries, so it is wrong for queries that are not balanced.
     """
 
+    paper = "Hu et al. 2021", "https://arxiv.org/abs/2006.03806"
     transductive = True
     trainable = False
 

@@ -1,4 +1,4 @@
-"""Ridge regression from features of unit length to one-hot labels, the solver of Bertinetto et al. 2019."""
+"""Ridge regression from features of unit length to one-hot labels."""
 
 import torch
 from torch import Tensor
@@ -6,23 +6,33 @@ from torch import Tensor
 from fsldist.heads.base import Head, State, length, pooled, positive, products, unit
 
 
-def solve_regularised(rows: Tensor, ridge: Tensor | float, right: Tensor) -> Tensor:
-    """`right (XᵀX + ridge · I)⁻¹` for the rows X, through the smaller of its two systems."""
-    over_channels = rows.shape[2] <= rows.shape[1]
-    gram = rows.mT @ rows if over_channels else rows @ rows.mT
+def _solved(right: Tensor, gram: Tensor, ridge: Tensor | float) -> Tensor:
+    """`right (gram + ridge · I)⁻¹`."""
     system = gram + ridge * torch.eye(gram.shape[2], dtype=gram.dtype, device=gram.device)
     root = torch.linalg.cholesky_ex(system).L  # Without `_ex`, a GPU would be waited for.
+    half = torch.linalg.solve_triangular(root.mT, right, upper=True, left=False)
+    return torch.linalg.solve_triangular(root, half, upper=False, left=False)
 
-    def solved(vectors: Tensor) -> Tensor:
-        half = torch.linalg.solve_triangular(root.mT, vectors, upper=True, left=False)
-        return torch.linalg.solve_triangular(root, half, upper=False, left=False)
 
-    return solved(right) if over_channels else (right - solved(right @ rows.mT) @ rows) / ridge
+def solve_regularised(rows: Tensor, ridge: Tensor | float, right: Tensor) -> Tensor:
+    """`right (XᵀX + ridge · I)⁻¹` for the rows X, through the smaller of its two systems."""
+    if rows.shape[2] <= rows.shape[1]:
+        return _solved(right, rows.mT @ rows, ridge)
+    return (right - _solved(right @ rows.mT, rows @ rows.mT, ridge) @ rows) / ridge
+
+
+def ridge_weights(x: Tensor, members: Tensor, ridge: Tensor | float) -> Tensor:
+    """[episodes, ways, channels]: `Yᵀ (XXᵀ + ridge · I)⁻¹ X`, through the smaller of its two systems."""
+    labels = members.mT.to(x.dtype)
+    if x.shape[2] <= x.shape[1]:
+        return _solved(labels @ x, x.mT @ x, ridge)
+    return _solved(labels, x @ x.mT, ridge) @ x
 
 
 class Ridge(Head):
     """Logits are `z (XᵀX + ridge · I)⁻¹ XᵀY`. There is no bias."""
 
+    paper = "Bertinetto et al. 2019", "https://arxiv.org/abs/1805.08136"
     trainable = False
 
     def __init__(self, ridge: float = 1.0) -> None:
@@ -31,8 +41,7 @@ class Ridge(Head):
         self.ridge = ridge
 
     def condition(self, support: Tensor, members: Tensor) -> State:
-        x = unit(pooled(support))
-        return {"weights": solve_regularised(x, self.ridge, members.mT.to(x.dtype) @ x)}
+        return {"weights": ridge_weights(unit(pooled(support)), members, self.ridge)}
 
     def classify(self, state: State, query: Tensor) -> Tensor:
         query = pooled(query)

@@ -1,4 +1,4 @@
-"""SimpleShot (Wang et al. 2019): the nearest class mean of features that are centred and of unit length."""
+"""SimpleShot: the nearest class mean of features that are centred and of unit length."""
 
 from torch import Tensor
 
@@ -8,6 +8,7 @@ from fsldist.heads.base import Head, State, class_means, length, pooled, product
 class SimpleShot(Head):
     """Logits are cosines. The commands subtract the mean training feature first; in your own code, do so yourself."""
 
+    paper = "Wang et al. 2019", "https://arxiv.org/abs/1911.04623"
     centred = True
     trainable = False
 

@@ -1,10 +1,12 @@
-"""TIM (Boudiaf et al. 2020): prototypes tuned to fit the support set and to tell the queries apart."""
+"""TIM: prototypes tuned to fit the support set and to tell the queries apart."""
+
+import functools
 
 import torch
 from torch import Tensor
 
-from fsldist.heads._adam import Adam
-from fsldist.heads.base import Head, State, class_means, length, pooled, positive, unit
+from fsldist.heads._adam import tuned_prototypes
+from fsldist.heads.base import Head, State, class_means, pooled, positive, products, unit
 
 
 class TIM(Head):
@@ -13,6 +15,7 @@ class TIM(Head):
     p is the softmax of `scale` times the cosines to the prototypes. The marginal term favours balanced queries.
     """
 
+    paper = "Boudiaf et al. 2020", "https://arxiv.org/abs/2008.11297"
     transductive = True
     trainable = False
 
@@ -35,17 +38,9 @@ class TIM(Head):
         members = state["members"]
         images = unit(torch.cat([pooled(state["support"]), pooled(query)], dim=1))
         shots, targets = members.shape[1], members.mT.to(images.dtype)
-        weights = class_means(images[:, :shots], members)
-        columns = images.mT.contiguous()
-        optimiser = Adam(weights, self.lr)
-        for _ in range(self.steps):
-            gain = self.scale / length(weights)
-            logits = (weights @ columns).mul_(gain)
-            slope = self._slope(logits, targets)
-            # Through the weights' normalisation, which takes away the part along each weight.
-            along = (slope * logits).sum(dim=2, keepdim=True) * (gain / self.scale).square()
-            optimiser.step(((slope * gain) @ images).addcmul_(weights, along, value=-1))
-        return self.scale * (unit(weights) @ columns[:, :, shots:]).mT
+        means, slope = class_means(images[:, :shots], members), functools.partial(self._slope, targets=targets)
+        directions = tuned_prototypes(means, images, slope, self.steps, self.lr, self.scale)
+        return self.scale * products(images[:, shots:], directions)
 
     def _slope(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The objective's gradient for logits [episodes, ways, support and queries]. By hand, it needs no graph."""

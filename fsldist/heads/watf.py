@@ -47,6 +47,8 @@ class WATF(DN4):
     `transductive=False` each query has its own, and its logits do not depend on the others.
     """
 
+    paper = "Yan 2024", "https://arxiv.org/abs/2408.15924"
+
     def __init__(
         self, k: int = 3, temperature: float | None = None, transductive: bool = True, tile: int | None = None
     ) -> None:

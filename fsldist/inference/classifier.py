@@ -62,7 +62,7 @@ def choose_head(provenance: Provenance, text: str | None) -> HeadChoice:
     head = head.changed(**head.kind.classifier_settings, inductive=head.takes("inductive") or None).changed(**given)
     if head.centre or head.crops > 1 or head.support_copies:
         raise UserError("A classifier has no centring, crops or augmented copies. They are for `evaluate`.")
-    if head.kind.uses_images:
+    if head.uses_images:
         raise UserError(f"The {head.name} head takes images, and a classifier keeps only its photos' features.")
     return head
 

@@ -1,7 +1,7 @@
 """What every method is given, and what it decides."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -26,6 +26,8 @@ class Setup:
     """How many training classes there are."""
     size: int
     """The side of the images, in pixels."""
+    teacher: Mapping[str, Architecture] = field(default_factory=dict)
+    """The networks of `--teacher`."""
 
     def channels(self, network: str | None = None) -> int:
         """The width of a network's features. None: of the first."""
@@ -38,12 +40,16 @@ class Method(nn.Module):
     As it stands, it is a way to pretrain one network on batches. A method implements `forward`.
     """
 
+    paper: ClassVar[tuple[str, str] | None] = None
+    """Its authors and year, and a link."""
     recipe_kind: ClassVar[type[Recipe]] = PretrainRecipe
     """Which tells the command that trains it."""
     recipe_changes: ClassVar[dict[str, Any]] = {"networks": ("local",)}
     """The fields that choosing this method sets, unless the user gives them. `head` says how it is scored."""
     histograms: ClassVar[dict[str, tuple[float, float]]] = {}
     """The logged values that are counts in equal bins, each with its range."""
+    needs_teacher = False
+    """Whether it has a module `teacher`, which gets the weights of `--teacher`."""
     views_per_image = 1
     capturable = True
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
@@ -125,4 +131,6 @@ def architecture_of(recipe: Recipe, size: int, resnet_pools: int, nonlocal_after
         recipe.dropblock,
         dropblock_size,
         size=size,
+        pooling=recipe.pooling,
+        bdc_channels=recipe.bdc_channels,
     )

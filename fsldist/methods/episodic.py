@@ -1,9 +1,8 @@
-"""Episodic training (Vinyals et al. 2016): the cross-entropy of a head's logits on an episode's queries."""
+"""Episodic training: the loss of a head's logits on an episode's queries."""
 
 from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fsldist.common.errors import UserError
@@ -23,6 +22,7 @@ HISTOGRAM_RANGE = (0.5, 1.5)
 class Episodic(Method):
     """A group is an episode: its support images, and then its queries."""
 
+    paper = "Vinyals et al. 2016", "https://arxiv.org/abs/1606.04080"
     recipe_kind: ClassVar[type[Recipe]] = MetatrainRecipe
     recipe_changes: ClassVar[dict[str, Any]] = {}
     histograms: ClassVar[dict[str, tuple[float, float]]] = {"filter/weight_over_mean": HISTOGRAM_RANGE}
@@ -47,7 +47,7 @@ class Episodic(Method):
         else:
             output = head.explain(support, support_labels, query, self.ways)
 
-        loss = F.cross_entropy(output.logits[0], query_labels[0])
+        loss = head.query_loss(output.logits[0], query_labels[0])
         logged = {"train/accuracy": 100 * (output.logits.argmax(dim=2) == query_labels).float().mean()}
         with torch.autocast(views.device.type, enabled=False):
             members, query_members = (members_of(each, self.ways) for each in (support_labels, query_labels))

@@ -1,5 +1,6 @@
 """Pretraining of the local/global pair: class, rotation, instance and mutual losses."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +11,8 @@ from fsldist.methods.base import Logged, Method, Setup
 from fsldist.settings.recipe import LOSS_FIELDS, PretrainRecipe
 
 TURNS = 4
+ClassLoss = Callable[[Tensor], Tensor]
+"""Of one network's logits [views, classes]."""
 
 
 def instance_loss(projections: Tensor, temperature: Tensor | float) -> Tensor:
@@ -36,22 +39,31 @@ def mutual_loss(logits: Tensor, peer_logits: Tensor, temperature: Tensor | float
 class PretrainingHeads(nn.Module):
     """Pooled features to class logits, rotation logits and projections. They are dropped at test."""
 
-    def __init__(self, channels: int, classes: int, recipe: PretrainRecipe) -> None:
+    def __init__(self, setup: Setup, network: str) -> None:
         super().__init__()
-        self.classifier = nn.Linear(channels, classes)
+        recipe, channels = setup.recipe, setup.channels(network)
+        self.rotations, self.dropout = recipe.rotations, recipe.classifier_dropout
+        self.classifier: nn.Module = nn.Linear(channels, setup.classes)
         if recipe.rotations:
+            # As wide as the map, since a pooling may give thousands of features.
+            hidden = channels if recipe.pooling == "mean" else setup.architectures[network].block_channels[-1]
             self.rotation = nn.Linear(channels, TURNS)
             self.projector = nn.Sequential(
-                nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, recipe.projection_size)
+                nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, recipe.projection_size)
             )
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        return tuple(layer(features) for layer in self.children())
+        class_logits = self.classifier(F.dropout(features, self.dropout, self.training))
+        return (class_logits, self.rotation(features), self.projector(features)) if self.rotations else (class_logits,)
 
 
 class Fusion(Method):
-    """Its settings are fields of the recipe."""
+    """After "Multi-stage fusion of local and global features for few-shot image classification".
 
+    Its settings are fields of the recipe, and hold for the methods that derive from it too.
+    """
+
+    paper = "the fusion paper", ""
     recipe_changes: ClassVar[dict[str, Any]] = {}
     settings: Tensor
 
@@ -62,9 +74,7 @@ class Fusion(Method):
         # As numbers they would be compiled into the kernels, anew for each trial of a search.
         settings = torch.tensor([getattr(recipe, name) for name in LOSS_FIELDS], dtype=torch.float32)
         self.register_buffer("settings", settings, persistent=False)
-        self.heads = nn.ModuleDict(
-            {name: PretrainingHeads(setup.channels(name), setup.classes, recipe) for name in self.backbones}
-        )
+        self.heads = nn.ModuleDict({name: PretrainingHeads(setup, name) for name in self.backbones})
 
     def views(self, images: Tensor) -> Tensor:
         """All images upright, then all turned by 90 degrees, and so on."""
@@ -74,11 +84,14 @@ class Fusion(Method):
 
     def forward(self, views: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, Logged]:
         pooled = {name: self.features(views, progress, name) for name in self.backbones}
-        with torch.autocast(views.device.type, enabled=False):
-            outputs = {name: self.heads[name](features) for name, features in pooled.items()}
-            return self._losses(outputs, labels)
+        return self.loss_of(pooled, lambda logits: F.cross_entropy(logits, labels.repeat(self.views_per_image)))
 
-    def _losses(self, outputs: dict[str, tuple[Tensor, ...]], labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss_of(self, pooled: dict[str, Tensor], class_loss: ClassLoss) -> tuple[Tensor, Logged]:
+        """pooled: each network's features of the views."""
+        with torch.autocast(self.settings.device.type, enabled=False):
+            return self._losses({name: self.heads[name](features) for name, features in pooled.items()}, class_loss)
+
+    def _losses(self, outputs: dict[str, tuple[Tensor, ...]], class_loss: ClassLoss) -> tuple[Tensor, Logged]:
         lambda_rot, lambda_id, lambda_kl, id_temperature, kl_temperature = self.settings.unbind()
         weights: dict[str, Tensor | float] = {
             "class": 1.0,
@@ -86,13 +99,13 @@ class Fusion(Method):
             "instance": lambda_id,
             "mutual": lambda_kl,
         }
-        turns = torch.arange(TURNS * len(labels), device=labels.device) // len(labels)
         weighted: list[Tensor] = []
         logged: dict[str, Tensor] = {}
         for name, (class_logits, *of_views) in outputs.items():
-            terms = {"class": F.cross_entropy(class_logits, labels.repeat(self.views_per_image))}
+            terms = {"class": class_loss(class_logits)}
             if of_views:
                 rotation_logits, projections = of_views
+                turns = torch.arange(len(projections), device=projections.device) // (len(projections) // TURNS)
                 terms["rotation"] = F.cross_entropy(rotation_logits, turns)
                 terms["instance"] = instance_loss(projections.unflatten(0, (TURNS, -1)), id_temperature)
             if peers := [output[0] for other, output in outputs.items() if other != name]:

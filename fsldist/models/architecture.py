@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -42,12 +42,13 @@ class Architecture:
     """The input size that gives lazy layers their shapes."""
     slope: float | None = None
     """Of the leaky ReLU that ends each of the four blocks. None: 0.1 in ResNet-12, 0.2 in Conv-4."""
-    pooling: Pooling = "mean"
+    pooling: Pooling | Literal["bdc"] = "mean"
     """How the map of the four blocks becomes one vector."""
     normalisation: dict[str, list[float]] | None = None
     """The `mean` and `std` that converted weights were trained with."""
     cropping: dict[str, Any] | None = None
     """The fields of the `Transform` that converted weights were tested with, where it is not the usual one."""
+    bdc_channels: int = 128
 
     @property
     def is_own(self) -> bool:
@@ -63,7 +64,7 @@ class Architecture:
         if self.backbone in SHIPPED_BACKBONES:
             return []
         takes_width = self.is_own and "width" in defaults_of(BACKBONES[self.backbone].kind)
-        return ["pooled_blocks", "dropout", "dropblock", *([] if takes_width else ["width"])]
+        return ["pooled_blocks", "pooling", "bdc_channels", "dropout", "dropblock", *([] if takes_width else ["width"])]
 
     def check(self, size: int) -> None:
         if self.nonlocal_after and self.backbone not in SHIPPED_BACKBONES:
@@ -93,6 +94,8 @@ class Architecture:
         positions, channels = (size >> self.pooled_blocks) ** 2, self.block_channels[-1]
         if local:
             return positions, channels
+        if self.pooling == "bdc":
+            return 1, self.bdc_channels * (self.bdc_channels + 1) // 2
         return 1, positions * channels if self.pooling == "flatten" else channels
 
     def returns_maps(self, size: int) -> bool:
@@ -120,6 +123,7 @@ class Architecture:
             dropblock_size=self.dropblock_size,
             slope=self.slope,
             pooling=self.pooling,
+            bdc_channels=self.bdc_channels,
             inputs=inputs,
         )
 

@@ -10,6 +10,7 @@ from fsldist.common.errors import UserError
 from fsldist.common.normalisation import MEAN, STD
 
 Pooling = Literal["mean", "max", "flatten"]
+"""Those that have no weights."""
 NEEDS_MAPS = (
     "This needs feature maps, and the backbone returns one vector an image. "
     "Choose a head on pooled features, such as prototypes, or let the backbone return [N, channels, height, width]."

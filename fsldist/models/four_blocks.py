@@ -1,12 +1,14 @@
 """ResNet-12 and Conv-4: four blocks each, from images to feature maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsldist.models.backbone import Backbone, Pooling, Renormalise, descriptors, pool
+from fsldist.models.bdc import BDC
 from fsldist.models.conv_norm import ConvNorm
 
 
@@ -79,7 +81,8 @@ class FourBlocks(Backbone):
         dropblock: float,
         dropblock_size: int,
         slope: float | None,
-        pooling: Pooling,
+        pooling: Pooling | Literal["bdc"],
+        bdc_channels: int,
         inputs: Renormalise | None,
     ) -> None:
         super().__init__()
@@ -88,15 +91,26 @@ class FourBlocks(Backbone):
         self.slope = block.slope if slope is None else slope
         self.blocks = nn.ModuleList(map(block, [3, *channels[:-1]], channels))
         self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in nonlocal_after})
+        if pooling == "bdc":
+            self.bdc = BDC(channels[-1], bdc_channels)
 
     def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         maps = self(images, progress)
-        return descriptors(maps) if local else pool(maps, self.pooling, images.dtype)
+        return descriptors(maps) if local else self.pooled(maps, images.dtype)
 
-    def forward(self, images: Tensor, progress: Tensor | float = 1.0) -> Tensor:
+    def pooled(self, maps: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.bdc(maps, dtype) if self.pooling == "bdc" else pool(maps, self.pooling, dtype)
+
+    def forward(
+        self,
+        images: Tensor,
+        progress: Tensor | float = 1.0,
+        before_block: Callable[[Tensor, int], Tensor] | None = None,
+    ) -> Tensor:
+        """before_block: from the maps that a block would get, and its number, to those that it gets."""
         maps = self.inputs(images) if self.inputs else images
         for number, block in enumerate(self.blocks, start=1):
-            maps = block(maps)
+            maps = block(before_block(maps, number) if before_block else maps)
             if number <= self.pooled_blocks:
                 maps = F.max_pool2d(maps, 2)
             # After the pool: the activation is monotonic, so this is the same at a quarter of the work.

@@ -14,7 +14,7 @@ class Identity:
     data: str
     """Its fingerprint."""
     start: dict[str, str] | None
-    """Of the model that it starts from, as `Record.init`."""
+    """Of the model that it starts from or is taught by, as `Record.init`."""
     code: str | None
     """A hash of the user's code."""
 
@@ -35,9 +35,10 @@ class Identity:
 
     def described(self) -> dict[str, Any]:
         """By the names under which a difference is shown."""
+        weights = "teacher's weights" if self.start and "teacher" in self.start else "initial weights"
         return {
             "data fingerprint": self.data,
-            "initial weights": self.start["weights"] if self.start else "random",
+            weights: self.start["weights"] if self.start else "random",
             "code of its head, method and backbone": self.code,
             **asdict(self.recipe),
         }

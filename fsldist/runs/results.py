@@ -25,9 +25,10 @@ class Conditions:
     """Everything that a result depends on, beside its run."""
 
     head: str
-    ways: int
-    shots: int
-    queries: int
+    ways: int | None
+    shots: int | None
+    queries: int | None
+    """Each of the three is None where the protocol has no one number for it."""
     episodes: int
     transductive: bool
     fingerprint: str
@@ -43,10 +44,13 @@ class Conditions:
     """Of the networks: fp32 or bf16. Older results lack it."""
     backbone_code: str | None = None
     """A hash of the user's backbone, as it was when this was scored."""
+    protocol: str = "fixed"
 
     def file_name(self, kind: str | None = None) -> str:
-        readable = f"{kind or self.split}-step{self.step}-{self.head}-{self.ways}way-{self.shots}shot"
+        shape = f"{self.ways}way-{self.shots}shot" if self.shots else self.protocol
+        readable = f"{kind or self.split}-step{self.step}-{self.head}-{shape}"
         named = {key: value for key, value in asdict(self).items() if key != "pretrained"}  # The run decides that.
+        del named["protocol"]  # The fingerprint covers it.
         return f"{readable}-{fingerprint(named)[:8]}.parquet"
 
 
@@ -57,12 +61,13 @@ class Result:
     """[episodes]: the share of each episode's queries that were right."""
     losses: NDArray[np.float64] | None = None
     """[episodes]: the mean cross-entropy of those queries. Older results have none."""
+    aurocs: NDArray[np.float64] | None = None
+    """[episodes]: how well known queries were told from unknown ones, where there are such."""
 
 
 def save_result(run: Run, result: Result, kind: str | None = None) -> None:
     columns = {"episode": np.arange(len(result.accuracies)), "accuracy": result.accuracies}
-    if result.losses is not None:
-        columns["loss"] = result.losses
+    columns |= {name: each for name, each in (("loss", result.losses), ("auroc", result.aurocs)) if each is not None}
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={"fsldist": json.dumps(asdict(result.conditions))}), buffer)
     (run.results / result.conditions.file_name(kind)).write(buffer.getvalue().to_pybytes())
@@ -74,7 +79,8 @@ def _load(file: Location) -> Result:
         conditions = Conditions(**json.loads(table.schema.metadata[b"fsldist"]))
     except (pa.ArrowException, KeyError, TypeError) as error:
         raise UserError(f"The result {file} is damaged. Delete it to have it scored again: {error}") from None
-    return Result(conditions, *(table[name].to_numpy() for name in ("accuracy", "loss") if name in table.column_names))
+    names = [name for name in ("accuracy", "loss", "auroc") if name in table.column_names]
+    return Result(conditions, *(table[name].to_numpy() for name in names))
 
 
 def stored_result(run: Run, conditions: Conditions) -> Result | None:
@@ -85,4 +91,5 @@ def stored_result(run: Run, conditions: Conditions) -> Result | None:
 def load_results(run: Run, kind: str) -> list[Result]:
     """Those of a split, VALIDATION or FINAL, in the order of their steps and shots."""
     names = [name for name in run.results.names() if name.startswith(f"{kind}-") and name.endswith(".parquet")]
-    return sorted((_load(run.results / name) for name in names), key=lambda r: (r.conditions.step, r.conditions.shots))
+    results = (_load(run.results / name) for name in names)
+    return sorted(results, key=lambda result: (result.conditions.step, result.conditions.shots or 0))

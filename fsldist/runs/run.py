@@ -31,13 +31,15 @@ class Record:
     """Each name, with the hash of the class's first image."""
     versions: dict[str, str]
     init: dict[str, str] | None = None
-    """The run and network that this one started from, and a hash of those weights."""
+    """The run and network that this one started from or is taught by, and a hash of those weights."""
     own_code: str | None = None
     """A hash of the user's head, method and backbone that it trains."""
     training_images: list[dict[str, str]] = field(default_factory=list)
     """Of each training class, the `hashes` and `looks` of a few images. Older runs have none."""
     code: dict[str, str] | None = None
     """The hash of each of those, by what it is. Older runs lack it."""
+    teacher: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The networks of the run that it is distilled from."""
 
     def as_recipe(self, requested: bool = False) -> Recipe:
         kind = MetatrainRecipe if self.command == MetatrainRecipe.command else PretrainRecipe

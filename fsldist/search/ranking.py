@@ -12,7 +12,7 @@ from fsldist.common.tables import Table, with_interval
 from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.search.search import Outcome
 from fsldist.search.space import Values
-from fsldist.settings.recipe import Recipe
+from fsldist.settings.recipe import Recipe, protocol_text, shots_text
 from fsldist.training.recipes import without_effect
 
 
@@ -33,6 +33,8 @@ def as_rows(order: list[Outcome]) -> list[dict[str, Any]]:
     for outcome in order:
         accuracy, ci95 = mean_and_ci95(100 * outcome.best.accuracies) if outcome.best else (None, None)
         trial = {"trial": outcome.entry.number, "values": outcome.entry.values, "accuracy": accuracy, "ci95": ci95}
+        if outcome.best and outcome.best.aurocs is not None:
+            trial["auroc"], trial["auroc_ci95"] = mean_and_ci95(100 * outcome.best.aurocs)
         rows.append(trial | {"finished": outcome.finished, "error": outcome.entry.error})
     return rows
 
@@ -44,6 +46,8 @@ def table(order: list[Outcome]) -> str:
     for outcome in order:
         entry, best = outcome.entry, outcome.best
         notes = ["transductive"] if best and best.conditions.transductive else []
+        if best and best.aurocs is not None:
+            notes.append(f"AUROC {with_interval(*mean_and_ci95(100 * best.aurocs))}")
         behind = ""
         if not (outcome.finished and best):
             notes.append(f"failed: {entry.error}" if entry.error else "stopped early")
@@ -56,7 +60,7 @@ def table(order: list[Outcome]) -> str:
         rows.append((str(entry.number), accuracy, behind, shown(entry.values), ", ".join(notes)))
 
     conditions, leading = leader.conditions, order[0].entry.number
-    kind = f"{conditions.ways}-way {conditions.shots}-shot, {conditions.queries} queries a class"
+    kind = f"{protocol_text(conditions.protocol, conditions.ways, conditions.queries)}, {shots_text(conditions.shots)}"
     title = f"{conditions.data}, {conditions.episodes:,} val episodes, {kind}"
     notes = [f"Trial {leading} cannot be told apart from {', '.join(level)} on these episodes."] if level else []
     notes.append("The 95% intervals cover the episodes, and not the training seed.")

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 # Trials must be scored alike.
 FIXED_FIELDS = {
     "val_shots", "val_episodes", "validations", "validate_untrained", "test_ways", "test_shots", "test_queries",
-    "test_episodes",
+    "test_episodes", "protocol",
 }  # fmt: skip
 
 
@@ -93,7 +93,7 @@ class Search:
     def experiment(self, values: Values) -> Experiment:
         trial = self.recipe(values)
         trial = replace(trial, test_episodes=0, validate_untrained=False, steps=self.steps or trial.steps)
-        return Experiment.of(trial, self.base.data, self.base.start)
+        return Experiment.of(trial, self.base.data, self.base.start, self.base.teacher)
 
     def check(self) -> None:
         names = set(self.space.space)

@@ -33,6 +33,12 @@ def defaults_of(kind: type) -> dict[str, Any]:
     return {p.name: None if p.default is p.empty else p.default for p in settings}
 
 
+def as_plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A value that JSON cannot hold is given by the name of its type."""
+    plain = int | float | str | list | tuple | None
+    return {name: value if isinstance(value, plain) else type(value).__name__ for name, value in settings.items()}
+
+
 def setting_named(key: str, kind: type) -> str | None:
     """Letter case and dashes make no difference."""
     names = defaults_of(kind)

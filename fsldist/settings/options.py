@@ -20,6 +20,7 @@ from fsldist.settings.bounds import (
     TrialCount,
     Ways,
 )
+from fsldist.settings.recipe import ProtocolName
 
 if TYPE_CHECKING:  # What a program may pass. By the time that it is checked, it is text.
     Place = str | os.PathLike[str]
@@ -30,6 +31,7 @@ else:
 Callback = Callable[[int, dict[str, float]], object]
 """Gets a step, and the values logged at it by their TensorBoard tags."""
 Shots = Annotated[Sequence[Count], MinLen(1)]
+Places = Annotated[Sequence[Place], MinLen(1)]
 Nested = Literal["top", "leaf", "merged"]
 FigureName = Literal["curves", "confused", "gradcam", "reconstruction", "weights", "kept", "tsne", "k"]
 
@@ -99,9 +101,13 @@ class StartOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PretrainOptions(Execution):
-    """Where and how a run is trained."""
+class TeacherOptions:
+    teacher: Place | None = None
+    """A finished pretraining run on the same data, for the method distill."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Execution):
     data: Place | None = None
     """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data."""
     recipe: Place | None = None
@@ -112,22 +118,30 @@ class PretrainOptions(Execution):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MetatrainOptions(StartOptions, PretrainOptions):
+class PretrainOptions(TeacherOptions, TrainingOptions):
+    """Where and how a run is trained."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetatrainOptions(StartOptions, TrainingOptions):
     """Where and how a run is trained, and what it starts from."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeOptions:
-    data: Place | None = None
-    """Prepared data, or a benchmark's name. None: the run's own."""
+    data: Places | None = None
+    """Prepared data, or benchmarks' names. Several go into one table. None: the run's own."""
     split: Literal["train", "val", "test"] = "test"
+    protocol: ProtocolName | None = None
+    """How episodes are drawn. None: as in the run's own test."""
     ways: Ways | None = None
     """None: as in the run's own test."""
-    shots: Shots = (1, 5)
+    shots: Shots | None = None
+    """None: 1 and 5."""
     queries: Count | None = None
     """Queries a class. None: as in the run's own test."""
     episodes: EpisodeCount | None = None
-    """None: as in the run's own test."""
+    """None: as in the run's own test or, for all-way, 100."""
     seed: Seed = 0
     """Seeds the episodes. Results pair only with others of the same seed."""
     size: InputSize | None = None
@@ -147,9 +161,7 @@ class EvaluateOptions(EpisodeOptions):
     run: Positional[Place]
     """The run's folder or URI, timm:NAME for a pretrained backbone, or a .npz or .safetensors file of features."""
     head: Name | None = None
-    """logistic, prototypes, simpleshot, ridge, lda, dn4, watf, frn, tim, alpha-tim, pt-map, soft-kmeans,
-    laplacian-shot, bd-cspn or your own. Settings may follow: tim,steps=100
-    None: the run's own."""
+    """One of `fsldist list`, or your own. Settings may follow: tim,steps=100. None: the run's own."""
     network: str = "both"
     """local, global, or both: all that the run has, concatenated."""
     c: Positive | None = None
@@ -157,7 +169,7 @@ class EvaluateOptions(EpisodeOptions):
     k: Count | None = None
     """Nearest descriptors, for WATF and DN4."""
     inductive: bool = False
-    """Give each query its own WATF threshold. The paper pools it over all queries, which is transductive."""
+    """Let no query sway another: WATF gives each its own threshold, and MAML the support set's statistics."""
     centre: bool = False
     """Subtract the mean training feature."""
     crops: Crops | None = None
@@ -168,7 +180,7 @@ class EvaluateOptions(EpisodeOptions):
 
 @dataclass(frozen=True)
 class CompareOptions(EpisodeOptions):
-    runs: Positional[Annotated[Sequence[Place], MinLen(1)]]
+    runs: Positional[Places]
     """Runs' folders or URIs, timm:NAME, or files of features. Runs that differ only in their seeds make one row."""
     heads: Sequence[Name] = ()
     """Score each run with each of these, such as: logistic tim watf,k=1 logistic,support_copies=5"""
@@ -187,7 +199,7 @@ class ReportOptions(CompareOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneOptions(StartOptions, Execution):
+class TuneOptions(TeacherOptions, StartOptions, Execution):
     space: Positional[Place] = field(kw_only=False)
     """lambdas, k, c or a TOML file."""
     data: Place | None = None
@@ -198,6 +210,8 @@ class TuneOptions(StartOptions, Execution):
     """The method of every trial. None: the recipe's."""
     head: Name | None = None
     """The head of every trial. None: the recipe's, or that of --run."""
+    protocol: ProtocolName | None = None
+    """How the val episodes are drawn. None: as the recipe says, or that of --run."""
     out: Place | None = None
     """The search's folder or URI. None: under $FSLDIST_HOME, named by the space, the recipe and the data."""
     trials: TrialCount | None = None
@@ -213,13 +227,15 @@ class TuneOptions(StartOptions, Execution):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions(StartOptions, Execution):
+class StudyOptions(TeacherOptions, StartOptions, Execution):
     study: Positional[Place] = field(kw_only=False)
     """A shipped study, such as fusion-stages or watf-filter, or a TOML file."""
-    data: Annotated[Sequence[Place], MinLen(1)] = ("demo",)
+    data: Places = ("demo",)
     """Prepared data or benchmarks' names. Each gets a table."""
-    test_data: Place | None = None
-    """What is scored, in place of what is trained on. None: as the study says."""
+    test_data: Places | None = None
+    """What is scored, in place of what is trained on. Several go into one table. None: as the study says."""
+    protocol: ProtocolName | None = None
+    """How the scored episodes are drawn. It changes no run. None: as the study says, or else the recipe."""
     recipe: Place | None = None
     """What the rows change: a shipped recipe or a TOML file. None: paper with --data, else demo."""
     pretrain_recipe: Place | None = None
@@ -270,7 +286,7 @@ class FitOptions(SourceOptions):
 class PredictOptions:
     classifier: Positional[Place]
     """A file from `fsldist fit`."""
-    images: Positional[Annotated[Sequence[Place], MinLen(1)]]
+    images: Positional[Places]
     """Files, and folders to search."""
     unknown: Annotated[float, Gt(0), Lt(1)] | None = None
     """Answer "unknown" for images unlike every class, wrongly for about this share of known ones, such as 0.05."""
@@ -312,6 +328,20 @@ class ConvertOptions:
     """For a backbone of your own that takes it. None: 1."""
     key: str = ""
     """Where the file holds the backbone more than once, how the names of the one to take begin."""
+
+
+@dataclass(frozen=True)
+class JoinOptions:
+    runs: Positional[Places]
+    """Finished runs of one input size. The first gives the data and the episodes on which the result is scored."""
+    out: Place
+    """The new run's folder or URI."""
+
+
+@dataclass(frozen=True)
+class ListOptions:
+    name: Positional[str | None] = None
+    """One to describe in full. None: all, a line each."""
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,11 @@ ONLY_NETWORK = "backbone"
 HEAD_OPTIONS = ("c", "k", "temperature", "inductive", "centre", "crops")
 """The settings of heads that are also fields of recipes, or options of `evaluate`."""
 LOSS_FIELDS = ("lambda_rot", "lambda_id", "lambda_kl", "id_temperature", "kl_temperature")
-FUSION_FIELDS = ("rotations", "projection_size", *LOSS_FIELDS)
+FUSION_FIELDS = ("rotations", "projection_size", "classifier_dropout", *LOSS_FIELDS)
 
 Length = Annotated[int, Ge(1), Le(10**10)]
+ProtocolName = Literal["fixed", "imbalanced", "variable", "all-way", "open-set"]
+DECIDED_BY_PROTOCOL = {"variable": ("ways", "shots", "queries"), "all-way": ("ways", "queries")}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,29 @@ class Protocol:
     shots: Count
     queries: Count
     seed: Seed = 0
+    name: ProtocolName = "fixed"
+
+
+def episode_name(protocol: str, ways: int | None, shots: int | None) -> str:
+    if shots is None:
+        return protocol
+    return f"{ways}-way {shots}-shot" + ("" if protocol in ("fixed", "all-way") else f" {protocol}")
+
+
+def shots_text(shots: int | None) -> str:
+    return f"{shots}-shot" if shots else "any shots"
+
+
+def protocol_text(protocol: str, ways: int | None, queries: int | None) -> str:
+    """How a table states it. The shots are in its columns."""
+    details = {
+        "fixed": f"{ways}-way, {queries} queries a class",
+        "imbalanced": f"{ways}-way, {queries} queries a class on average",
+        "variable": "ways, shots and queries drawn for each episode",
+        "all-way": "every class, and all other images as queries",
+        "open-set": f"{ways} known and {ways} unknown classes, {queries} queries a class",
+    }
+    return f"{protocol} protocol, {details[protocol]}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +87,10 @@ class Recipe:
     """Multiplies the channels of every block."""
     pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
     """Blocks that end in a max-pool. None: 2 in Conv-4; in ResNet-12, 3 to pretrain and 4 for episodes."""
+    pooling: Literal["mean", "max", "flatten", "bdc"] = "mean"
+    """How the last map becomes one vector. bdc is Brownian distance covariance."""
+    bdc_channels: Annotated[int, Ge(2), Le(1024)] = 128
+    """The channels between which bdc measures distances. n of them give n (n + 1) / 2 features."""
     dropout: Share = 0.0
     """Dropout after blocks 1 and 2."""
     dropblock: Share = 0.0
@@ -89,6 +118,8 @@ class Recipe:
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of the networks while training; auto is bf16 where the hardware has it. Losses are always fp32."""
 
+    protocol: ProtocolName = "fixed"
+    """How val and test episodes are drawn."""
     ways: Ways = 5
     queries: Count = 15
     """Queries a class in an episode."""
@@ -139,6 +170,8 @@ class Recipe:
     @property
     def fewest_shots(self) -> int:
         """Of all the episodes that its head meets."""
+        if self.protocol == "variable":
+            return 1
         return min(protocol.shots for protocol in (self.val_protocol, *self.test_protocols))
 
     @property
@@ -158,7 +191,7 @@ class PretrainRecipe(Recipe):
     command: ClassVar[str] = "pretrain"
 
     method: str = "fusion"
-    """fusion or your own. Its settings may follow: NAME,setting=value"""
+    """fusion, or another of `fsldist list`. Its settings may follow: NAME,setting=value"""
     head: str = "logistic"
     """What scores val and test episodes, as in evaluate."""
     epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
@@ -171,6 +204,8 @@ class PretrainRecipe(Recipe):
     rotations: bool = True
     """Without the four views there is no rotation or instance loss: with one network, plain cross-entropy."""
     projection_size: Annotated[int, Ge(1), Le(65_536)] = 128
+    classifier_dropout: Share = 0.0
+    """Dropout of the features that the classifier of the training classes gets."""
     lambda_rot: Weight = 1.0
     """Weight of rotation prediction."""
     lambda_id: Weight = 0.1
@@ -193,11 +228,11 @@ class PretrainRecipe(Recipe):
 
     @property
     def val_protocol(self) -> Protocol:
-        return Protocol(self.ways, self.val_shots, self.queries)
+        return Protocol(self.ways, self.val_shots, self.queries, name=self.protocol)
 
     @property
     def test_protocols(self) -> list[Protocol]:
-        return [Protocol(self.ways, shots, self.queries) for shots in self.test_shots]
+        return [Protocol(self.ways, shots, self.queries, name=self.protocol) for shots in self.test_shots]
 
 
 @dataclass(frozen=True)
@@ -209,7 +244,7 @@ class MetatrainRecipe(Recipe):
     method: str = "episodic"
     """episodic or your own. Its settings may follow: NAME,setting=value"""
     head: str = "watf"
-    """watf, dn4, frn, prototypes or your own. Its settings may follow: NAME,setting=value"""
+    """One that trains, of `fsldist list`. Its settings may follow: NAME,setting=value"""
     episodes: Length = 300_000
     """The length of the run, however many of them make a step."""
     shots: Count = 1
@@ -224,7 +259,7 @@ class MetatrainRecipe(Recipe):
     temperature: Positive | None = None
     """Logits are the mean cosine over this. None: the head's own, which for WATF is the papers' unscaled sums."""
     inductive: bool = False
-    """Give each query its own WATF threshold. The paper pools it over all queries."""
+    """Let no query sway another: WATF gives each its own threshold, and MAML the support set's statistics."""
 
     def groups(self, training_images: int) -> int:
         return self.episodes
@@ -240,7 +275,7 @@ class MetatrainRecipe(Recipe):
     @property
     def test_protocols(self) -> list[Protocol]:
         ways, queries = self.test_ways or self.ways, self.test_queries or self.queries
-        return [Protocol(ways, shots, queries) for shots in self.test_shots or [self.shots]]
+        return [Protocol(ways, shots, queries, name=self.protocol) for shots in self.test_shots or [self.shots]]
 
     @property
     def fewest_shots(self) -> int:

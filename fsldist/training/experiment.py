@@ -1,12 +1,9 @@
 """An experiment is a recipe on a data set, from a start: its checks, its folder and its record."""
 
 import functools
-import hashlib
 import platform
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
-
-from torch import Tensor
 
 from fsldist.common.errors import UserError, listing
 from fsldist.data.manifest import Dataset, Split
@@ -16,55 +13,16 @@ from fsldist.data.seen import TrainingClasses, copies_within, how_to_leave_out, 
 from fsldist.data.transforms import Transform, evaluation_transform, training_transform
 from fsldist.evaluation.episodes import Task
 from fsldist.evaluation.head_choice import HeadChoice
-from fsldist.evaluation.model import Weights, as_tensors, backbone_code
+from fsldist.evaluation.model import as_tensors, backbone_code
 from fsldist.evaluation.provenance import Provenance
 from fsldist.models.architecture import Architecture
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.identity import Identity, code_hash, differences
 from fsldist.runs.run import Record, Run
 from fsldist.settings.arguments import parse_choice
-from fsldist.settings.recipe import ONLY_NETWORK, TIMM, Recipe
+from fsldist.settings.recipe import TIMM, Recipe
 from fsldist.training.recipes import METHODS, architectures_of, method_of
-
-SHAPE_FIELDS = ("backbone", "width", "pooled_blocks")
-
-
-def usual_network(names: list[str]) -> str:
-    """The one that episodic training starts from, unless it is told another."""
-    return "local" if "local" in names else names[0]
-
-
-@dataclass(frozen=True)
-class Start:
-    """The network of an earlier run, or a pretrained one, to train on from."""
-
-    architecture: Architecture
-    training_classes: TrainingClasses
-    origin: dict[str, str] = field(default_factory=lambda: {"weights": "still to be trained"})
-    """For `Record.init`."""
-    weights: Weights = field(default_factory=dict)
-    """By their names in the new run."""
-
-    @classmethod
-    def of(cls, provenance: Provenance, network: str | None, head: str) -> "Start":
-        """With what its head has learnt, if the new run has the same one. None: the local network."""
-        network = usual_network(provenance.networks(network or "both"))
-        model = provenance.model([network])
-        own, learnt = model.weights[network], model.heads.get(head, {})
-        digest = hashlib.sha256(b"".join(part[name].tobytes() for part in (own, learnt) for name in sorted(part)))
-        weights = {f"backbones.{ONLY_NETWORK}.{name}": array for name, array in own.items()}
-        weights |= {f"head.{name}": array for name, array in learnt.items()}
-        origin, classes = {"pretrained": provenance.source}, TrainingClasses({})
-        if provenance.run and provenance.record:
-            earlier, classes = Identity.of(provenance.record, requested=False), provenance.training_classes()
-            origin = {"run": str(provenance.run.root), "network": network}
-            origin |= {"experiment": earlier.experiment, "seeds": earlier.seeds}
-        return cls(model.networks[network], classes, origin | {"weights": digest.hexdigest()[:16]}, weights)
-
-    @property
-    def shape(self) -> dict[str, object]:
-        """The fields of a recipe that it decides."""
-        return {name: getattr(self.architecture, name) for name in SHAPE_FIELDS}
+from fsldist.training.start import Start, Teacher
 
 
 @functools.cache
@@ -77,15 +35,28 @@ class Experiment:
     recipe: Recipe
     data: Dataset
     start: Start | None = None
+    teacher: Teacher | None = None
 
     @classmethod
-    def of(cls, recipe: Recipe, data: Dataset, start: Start | None = None) -> "Experiment":
-        """Fetches the backbone, where it is a pretrained one."""
-        method_of(recipe).check(recipe)
+    def of(
+        cls, recipe: Recipe, data: Dataset, start: Start | None = None, teacher: Teacher | None = None
+    ) -> "Experiment":
+        """Fetches the backbone, where it is a pretrained one. A method that needs no teacher gets none."""
+        method = method_of(recipe)
+        method.check(recipe)
+        if method.needs_teacher and not teacher:
+            raise UserError(f"The method {parse_choice(recipe.method)[0]} needs a finished run as its --teacher.")
         if start:
-            return cls(replace(recipe, **start.shape), data, start)  # type: ignore[arg-type]
-        is_pretrained = recipe.backbone.startswith(TIMM)
-        return cls(recipe, data, _pretrained(recipe.backbone, data.description.size) if is_pretrained else None)
+            recipe = start.applied_to(recipe)
+        elif recipe.backbone.startswith(TIMM):
+            start = _pretrained(recipe.backbone, data.description.size)
+        return cls(recipe, data, start, teacher if method.needs_teacher else None)
+
+    @property
+    def origin(self) -> dict[str, str] | None:
+        """Of the weights that it takes from elsewhere."""
+        earlier = self.start or self.teacher
+        return earlier.origin if earlier else None
 
     @property
     def code(self) -> dict[str, str]:
@@ -98,9 +69,7 @@ class Experiment:
 
     @property
     def identity(self) -> Identity:
-        return Identity(
-            self.recipe, self.data.fingerprint, self.start.origin if self.start else None, code_hash(self.code)
-        )
+        return Identity(self.recipe, self.data.fingerprint, self.origin, code_hash(self.code))
 
     @property
     def networks(self) -> dict[str, Architecture]:
@@ -159,9 +128,8 @@ class Experiment:
         """Makes `run` a run of this experiment, unless it is one already."""
         if not (record := self.record_in(run)):
             run.create(record := self.record(workers))
-        if self.start and not run.latest.exists():
-            weights: dict[str, Tensor] = as_tensors(self.start.weights)
-            Checkpoint(0, weights).save(run.latest)
+        if (earlier := self.start or self.teacher) and not run.latest.exists():
+            Checkpoint(0, as_tensors(earlier.weights)).save(run.latest)
         return record
 
     def record_in(self, run: Run) -> Record | None:
@@ -194,7 +162,8 @@ class Experiment:
             data_fingerprint=self.data.fingerprint,
             training_classes={**earlier.marks, **training.marked_classes},
             training_images=list({each.hashes[0]: each.as_text() for each in images}.values()),
-            init=self.start.origin if self.start else None,
+            init=self.origin,
+            teacher={name: asdict(a) for name, a in self.teacher.networks.items()} if self.teacher else {},
             own_code=code_hash(self.code),
             code=self.code,
             versions={"python": platform.python_version()} | installed,

@@ -73,8 +73,10 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
     run, record = job.run, job.run.record()
     recipe = record.as_recipe()
     assert recipe.steps and recipe.groups_per_step
-    networks = {name: Architecture(**fields) for name, fields in record.networks.items()}
-    sampler, method = build_method(recipe, networks, job.split)
+    networks, teacher = (
+        {name: Architecture(**fields) for name, fields in each.items()} for each in (record.networks, record.teacher)
+    )
+    sampler, method = build_method(recipe, networks, job.split, teacher)
     latest = Checkpoint.load(run.latest) if run.latest.exists() else Checkpoint(0, method.state_dict())
     if (done := latest.step) == recipe.steps:
         return
@@ -125,12 +127,14 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
             raise
 
 
-def build_method(recipe: Recipe, networks: dict[str, Architecture], split: Split) -> tuple[Sampler, Method]:
+def build_method(
+    recipe: Recipe, networks: dict[str, Architecture], split: Split, teacher: dict[str, Architecture] | None = None
+) -> tuple[Sampler, Method]:
     kind, (name, settings), size = method_of(recipe), parse_choice(recipe.method), split.data.size
     sampler = kind.sampler(recipe, split)
     torch.default_generator.manual_seed(derived_seed(recipe.seed, "weights"))
     method: Method = built(
-        kind, settings, f"the {name} method", setup=Setup(recipe, networks, len(split.classes), size)
+        kind, settings, f"the {name} method", setup=Setup(recipe, networks, len(split.classes), size, teacher or {})
     )
     if any(map(torch.nn.parameter.is_lazy, method.state_dict().values())):  # Lazy layers get their weights from a pass.
         labels = torch.from_numpy(sampler.group(0)[1])

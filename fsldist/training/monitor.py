@@ -11,6 +11,7 @@ from fsldist.runs.board import Board, open_board
 from fsldist.runs.results import Result
 from fsldist.runs.run import Run
 from fsldist.settings.options import Callback
+from fsldist.settings.recipe import episode_name
 from fsldist.training.events import Candidate, Emit, Event, Progress, Started
 
 OnResult = Callable[[Result], None] | None
@@ -69,13 +70,17 @@ class _Monitor:
         values = {"val/accuracy_transductive" if result.conditions.transductive else "val/accuracy": accuracy}
         if result.losses is not None:
             values["val/loss"] = float(result.losses.mean())
+        if result.aurocs is not None:
+            values["val/auroc"] = 100 * float(result.aurocs.mean())
         for tag, value in values.items():
             self.val_board.writer.add_scalar(tag, value, step)
         self.logged.append((step, values))
         self.val_board.flush()
         label = ", transductive" if result.conditions.transductive else ""
+        shots, protocol = result.conditions.shots, result.conditions.protocol
+        kind = f"{shots}-shot" if protocol == "fixed" else episode_name(protocol, result.conditions.ways, shots)
         when = f"Step {step:,}" if step else "Before training"
-        say(f"{when}: {accuracy:.2f}% on val, {result.conditions.shots}-shot{label}")
+        say(f"{when}: {accuracy:.2f}% on val, {kind}{label}")
         if self.on_result:
             self.on_result(result)
 

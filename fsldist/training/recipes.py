@@ -7,12 +7,12 @@ from typing import Any
 
 from fsldist.common.errors import UserError, unknown
 from fsldist.common.plugins import Registry
-from fsldist.evaluation.head_choice import HeadChoice
+from fsldist.evaluation.head_choice import HEADS, HeadChoice
 from fsldist.methods import Method
-from fsldist.models.architecture import Architecture
+from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
 from fsldist.settings.arguments import checked_settings, choice_text, defaults_of, parse_choice, setting_named
 from fsldist.settings.checking import checked, read_toml
-from fsldist.settings.recipe import HEAD_OPTIONS, Recipe
+from fsldist.settings.recipe import DECIDED_BY_PROTOCOL, HEAD_OPTIONS, Recipe
 from fsldist.settings.shipped import SHIPPED
 
 METHODS = Registry("method", Method, "fsldist.methods", ("episodic", "fusion"))
@@ -50,6 +50,8 @@ def changed_recipe(base: Recipe, settings: Mapping[str, Any], source: object, st
     """
     given = {key: None if value in ("none", "None") else value for key, value in settings.items()}  # TOML has no null.
     method, method_settings = _chosen(base.method, given.pop("method", None))
+    if method not in METHODS.names() and method in HEADS.names():
+        raise UserError(f"{method} is a head. To train through it: fsldist metatrain --head {method}")
     kind = METHODS[method].kind
     if kind.recipe_kind is not type(base):
         raise UserError(f"The method {method} is for `{kind.recipe_kind.command}`, not `{base.command}`.")
@@ -66,6 +68,8 @@ def changed_recipe(base: Recipe, settings: Mapping[str, Any], source: object, st
     unusual = {name: value for name, value in method_settings.items() if value != defaults_of(kind)[name]}
     if head.name != parse_choice(base.head)[0]:
         base = _with_new_head(base, head)
+        if base.trained_head and changes.get("backbone", base.backbone) in SHIPPED_BACKBONES:
+            changes = dict(head.kind.recipe_changes) | changes
     recipe = checked(type(base), asdict(base) | changes | {"method": choice_text(method, unusual)}, source)
     recipe = HeadChoice.of(recipe).changed(head_text, **head_settings).in_recipe(recipe)
 
@@ -100,7 +104,7 @@ def _with_new_head(recipe: Recipe, head: HeadChoice) -> Recipe:
     with_its_defaults, usual = head.changed(**head.resolved).in_recipe(recipe), type(recipe)()
     options = [name for name in HEAD_OPTIONS if hasattr(recipe, name) and head.takes(name)]
     own = [name for name in options if getattr(with_its_defaults, name) != getattr(usual, name)]
-    if head.kind.uses_descriptors or head.kind.uses_images:
+    if not head.takes_pooled_features:
         own += [name for name in options if name in ("centre", "crops")]
     left_to_the_head = head.in_recipe(recipe)
     return replace(recipe, head=head.name, **{name: getattr(left_to_the_head, name) for name in own})
@@ -113,6 +117,12 @@ def without_effect(recipe: Recipe) -> dict[str, str]:
     if recipe.steps:
         idle |= dict.fromkeys(["epochs", "episodes"], "steps sets the length")
     idle |= dict.fromkeys(Architecture(recipe.backbone).unread_fields(), f"the backbone is {recipe.backbone}")
+    for decided in DECIDED_BY_PROTOCOL.get(recipe.protocol, ()):
+        of_training = [decided] if recipe.trained_head else []
+        names = {decided, f"val_{decided}", f"test_{decided}"}.difference(of_training)
+        idle |= dict.fromkeys(sorted(names), f"the protocol is {recipe.protocol}")
+    if recipe.pooling != "bdc":
+        idle.setdefault("bdc_channels", f"the pooling is {recipe.pooling}")
     if not recipe.validations:
         idle["averaging"] = "only validation keeps the averaged weights"
     if recipe.schedule != "step":

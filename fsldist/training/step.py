@@ -33,7 +33,9 @@ class Stepper:
         self.bf16 = uses_bf16(world.device, recipe.precision)
         self.pixels = Pixels(feed.size).to(world.device)
         self.weights: dict[str, Tensor] = {name: p for name, p in method.named_parameters() if p.requires_grad}
-        self.statistics = [buffer for name, buffer in method.named_buffers() if name.endswith(STATISTICS)]
+        # Those of a frozen layer are left out, or averaging them would add up rounding errors.
+        buffers = (each for module in method.modules() if module.training for each in module.named_buffers("", False))
+        self.statistics = [buffer for name, buffer in buffers if name.endswith(STATISTICS)]
         # DDP averages over workers, and the step is an average over groups.
         self.scale = world.size / recipe.groups_per_step
         self.accumulates = len(feed.own_groups(0)) > 1

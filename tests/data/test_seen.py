@@ -16,8 +16,9 @@ from fsldist.data.sampling import EpisodeSampler
 from fsldist.data.seen import TrainingClasses
 from fsldist.evaluation.provenance import Provenance
 from fsldist.runs.run import Run
-from fsldist.training.experiment import Experiment, Start
+from fsldist.training.experiment import Experiment
 from fsldist.training.recipes import load_recipe
+from fsldist.training.start import Start
 from tests.helpers import command, counted_split, evaluate, file_of, noise, write_files
 
 

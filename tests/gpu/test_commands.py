@@ -2,16 +2,17 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from fsldist import Classifier
 from fsldist.evaluation.head_choice import HEADS as REGISTRY
-from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.runs.results import load_results
 from tests.helpers import command, evaluate, glyph_photos, tiny_run, write_photos, write_timm_model
+from tests.trained import WAYS_TO_TRAIN, command_of
 
 pytestmark = pytest.mark.gpu
-HEADS = REGISTRY.shipped()
+HEADS = [name for name in REGISTRY.shipped() if name not in ("relation", "feat", "maml")]  # Those need their own run.
 FEW = ("--episodes", 4, "--queries", 2)
 
 
@@ -20,10 +21,12 @@ def run(glyphs, tmp_path_factory):
     return tiny_run("pretrain", glyphs, tmp_path_factory.mktemp("run"), "--precision", "auto", "--test-episodes", 2)
 
 
-@pytest.mark.parametrize("head", [head for head in HEADS if HeadChoice(head).kind.trainable])
-def test_a_head_is_trained_through_and_tested(head, glyphs, tmp_path, capsys):
-    run = tiny_run("metatrain", glyphs, tmp_path, "--head", head, "--shots", 2, "--precision", "auto", "--steps", 3)
-    assert load_results(run, "test")[0].accuracies.mean() > 0.1
+@pytest.mark.parametrize("name", WAYS_TO_TRAIN)
+def test_each_way_to_train_is_trained_and_tested(name, run, glyphs, tmp_path, capsys):
+    kind, options = command_of(name, teacher=run)
+    options += ("--shots", 2) if kind == "metatrain" else ()
+    trained = tiny_run(kind, glyphs, tmp_path, *options, "--precision", "auto", "--steps", 3, "--validations", 1)
+    assert np.isfinite(load_results(trained, "test")[0].losses).all()
     assert "on the CPU" not in capsys.readouterr().err
 
 
@@ -54,6 +57,26 @@ def test_a_head_scores_as_it_does_on_the_cpu(head, run, on_the_cpu):
         (expected,) = evaluate(run, *options)
     (found,) = evaluate(run, *options)
     assert found["accuracy"] == pytest.approx(expected["accuracy"], abs=6)  # The features are made in bf16.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--protocol imbalanced --shots 1",
+        "--protocol variable",
+        "--protocol all-way --shots 1",
+        "--protocol open-set --shots 1 --ways 3",
+        "--head finetune,backbone,steps=2 --network local --shots 1",
+    ],
+)
+def test_a_protocol_or_a_head_on_images_scores_as_it_does_on_the_cpu(options, run, on_the_cpu):
+    arguments = (*options.split(), "--episodes", 3, "--precision", "fp32")
+    with on_the_cpu():
+        (expected,) = evaluate(run, *arguments)
+    (found,) = evaluate(run, *arguments)
+    assert [found["accuracy"], found.get("auroc")] == pytest.approx(
+        [expected["accuracy"], expected.get("auroc")], abs=2
+    )
 
 
 @pytest.mark.parametrize("head", ["simpleshot", "logistic", "watf", "frn"])

@@ -110,13 +110,30 @@ def test_a_stream_reads_only_a_little_ahead(fit):
     assert len(taken) <= 1024 * (2 * torch.get_num_threads() + 1)
 
 
-@pytest.mark.parametrize("kind", ["logistic", "prototypes", "watf", "frn", "timm"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "logistic",
+        "prototypes",
+        "watf",
+        "frn",
+        "timm",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("matching", "meta-baseline", "r2d2", "anil", "finetune", "deepemd", "relation", "feat", "bdc")
+        ),
+    ],
+)
 def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, glyphs, tmp_path):
     if kind == "timm":
         classifier = Classifier.fit(PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=30)
-    elif kind == "watf":
-        classifier = Classifier.fit(PHOTOS, model=tiny_run("metatrain", glyphs, tmp_path / "run").root)
-        assert classifier.head.name == "watf"
+    elif kind in ("watf", "relation", "feat"):
+        classifier = Classifier.fit(PHOTOS, model=tiny_run("metatrain", glyphs, tmp_path / "run", "--head", kind).root)
+        assert classifier.head.name == kind
+    elif kind == "bdc":
+        classifier = Classifier.fit(
+            PHOTOS, model=tiny_run("pretrain", glyphs, tmp_path / "run", "--pooling", kind).root
+        )
     else:
         classifier = fit(head=kind)
     classifier.export(tmp_path / "model.onnx")

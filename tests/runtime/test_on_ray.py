@@ -19,7 +19,17 @@ from fsldist.runs.checkpoints import Checkpoint, steps_done
 from fsldist.runs.results import load_results
 from fsldist.runs.run import Run
 from fsldist.runtime.startup import private_settings
-from tests.helpers import TINY, assert_same_weights, command, evaluate, file_of, noise, tiny_arguments, write_files
+from tests.helpers import (
+    TINY,
+    assert_same_weights,
+    command,
+    evaluate,
+    file_of,
+    noise,
+    tiny_arguments,
+    tiny_run,
+    write_files,
+)
 from tests.runtime.processes import (
     FSLDIST,
     PROJECT,
@@ -30,6 +40,7 @@ from tests.runtime.processes import (
     titled,
     wait_until,
 )
+from tests.trained import WAYS_TO_TRAIN, command_of, stop_in_the_fifth_step
 
 pytestmark = pytest.mark.ray
 
@@ -211,3 +222,18 @@ def test_prepare_gives_the_same_data_on_a_cluster(cluster, tmp_path):
     subprocess.run([*FSLDIST, "prepare", source, "--out", tmp_path / "there"], env=cluster, check=True, timeout=300)
     here, there = (open_dataset(Location.of(tmp_path / name)) for name in ("here", "there"))
     assert here.split("train").shards == there.split("train").shards
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WAYS_TO_TRAIN)
+def test_each_way_to_train_resumes_on_two_workers_to_the_weights_of_one_process(
+    name, cluster, glyphs, pretrained, tmp_path
+):
+    kind, options = command_of(name, pretrained)
+    options += ("--optimizer", "sgd", "--lr", 0.01)  # Adam would magnify a rounding.
+    stop_in_the_fifth_step(kind, glyphs, tmp_path / "two", *options)
+    on_two = tiny_arguments(kind, glyphs, tmp_path / "two", *options, "--workers", 2, "--actors", 0)
+    job = subprocess.run([*FSLDIST, *on_two], env=cluster, capture_output=True, text=True, timeout=300)
+    assert job.returncode == 0 and "from step 3 to 6, in 2 Ray workers" in job.stderr, job.stderr
+    whole = tiny_run(kind, glyphs, tmp_path / "one", *options)
+    assert_same_weights(Run(Location.of(tmp_path / "two")), whole, rtol=1e-3, atol=1e-4)
