@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, State, as_maps, class_means, positive, side_of, unit
+from fsldist.heads.base import Head, State, as_maps, class_means, length, positive, side_of, unit
 
 LEAST_WEIGHT = 1e-3
 LEAST_BLUR = 0.025
@@ -35,38 +35,37 @@ class DeepEMD(Head):
             side_of(positions)
 
     def condition(self, support: Tensor, members: Tensor) -> State:
-        return {"classes": self._on_grid(class_means(support.flatten(2), members).unflatten(2, support.shape[2:]))}
+        v = self._on_grid(class_means(support.flatten(2), members).unflatten(2, support.shape[2:]))
+        return {"descriptors": v, "means": v.mean(dim=2), "directions": unit(v - v.mean(dim=3, keepdim=True))}
 
     def classify(self, state: State, query: Tensor) -> Tensor:
-        v, u = state["classes"], self._on_grid(query)
-        episodes, ways, positions, _ = v.shape
-        tiles, of_classes = [u], _direction(v)
+        tiles = [self._on_grid(query)]
         if not torch.compiler.is_exporting():
-            budget = TILE_ELEMENTS * (256 if u.is_cuda else 1)
-            tiles = list(u.split(max(1, budget // (episodes * ways * positions**2)), dim=1))
-        return torch.cat([self._scores(tile, v, of_classes) for tile in tiles], dim=1)
+            episodes, ways, positions, _ = state["descriptors"].shape
+            budget = TILE_ELEMENTS * (256 if query.is_cuda else 1)
+            tiles = list(tiles[0].split(max(1, budget // (episodes * ways * positions**2)), dim=1))
+        return torch.cat([self._scores(state, tile) for tile in tiles], dim=1)
 
-    def _scores(self, u: Tensor, v: Tensor, of_classes: Tensor) -> Tensor:
+    def _scores(self, state: State, u: Tensor) -> Tensor:
+        # The directions sum to zero, so only the length of a query's descriptor needs the centring.
+        products = torch.einsum("eqic,ewjc->eqiwj", u, state["directions"])
+        cosines = products / length(u - u.mean(dim=3, keepdim=True))[..., None]
         # Pairs of a query q and a class w come last, so that each step of the iteration runs along long rows.
-        cosines = torch.einsum("eqic,ewjc->ijeqw", _direction(u), of_classes).contiguous()
+        cosines = torch.einsum("eqiwj->ijewq", cosines).contiguous()
         with torch.no_grad():  # As in the authors' training, the flow is a constant.
-            supply = _shares(torch.einsum("eqic,ewc->ieqw", u, v.mean(dim=2)))[:, None]
-            demand = _shares(torch.einsum("ewjc,eqc->jeqw", v, u.mean(dim=2)))[None]
+            supply = _shares(torch.einsum("ewc,eqic->iewq", state["means"], u))[:, None]
+            demand = _shares(torch.einsum("ewjc,eqc->jewq", state["descriptors"], u.mean(dim=2)))[None]
             kernel, columns = ((cosines - 1) / self.blur).exp(), demand
             for _ in range(self.iterations):
                 rows = supply / (kernel * columns).sum(dim=1, keepdim=True)
                 columns = demand / (kernel * rows).sum(dim=0, keepdim=True)
             flow = kernel * rows * columns
-        return self.scale * (cosines * flow).sum(dim=(0, 1))
+        return self.scale * (cosines * flow).sum(dim=(0, 1)).mT
 
     def _on_grid(self, images: Tensor) -> Tensor:
         if images.shape[2] <= self.grid**2:
             return images
         return F.adaptive_avg_pool2d(as_maps(images), self.grid).flatten(2).mT.unflatten(0, images.shape[:2])
-
-
-def _direction(descriptors: Tensor) -> Tensor:
-    return unit(descriptors - descriptors.mean(dim=3, keepdim=True))
 
 
 def _shares(products: Tensor) -> Tensor:

@@ -1,7 +1,11 @@
 """A convolution with BatchNorm, which folds into one layer for inference."""
 
-from torch import nn
+from collections.abc import Sequence
+
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+from fsldist.models.fused_norm import can_fuse, fused, pooled_and_rectified
 
 
 class ConvNorm(nn.Sequential):
@@ -12,6 +16,18 @@ class ConvNorm(nn.Sequential):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
+
+
+def activated(branches: Sequence[tuple[nn.Module, Tensor]], slope: float, pool: bool = False) -> Tensor:
+    """`leaky_relu(max_pool(Σ layer(maps)))`. Each layer is a ConvNorm, or what that was folded into."""
+    if layers := [layer for layer, _ in branches if isinstance(layer, ConvNorm)]:
+        convolved = [layer.conv(maps) for layer, (_, maps) in zip(layers, branches, strict=True)]
+        if all(can_fuse(maps, layer.norm, pool) for layer, maps in zip(layers, convolved, strict=True)):
+            return fused(convolved, [layer.norm for layer in layers], slope, pool)
+        outputs = [layer.norm(maps) for layer, maps in zip(layers, convolved, strict=True)]
+    else:
+        outputs = [layer(maps) for layer, maps in branches]
+    return pooled_and_rectified(outputs[0] if len(outputs) == 1 else outputs[0].add_(outputs[1]), slope, pool)
 
 
 def fold_batch_norm(model: nn.Module) -> None:

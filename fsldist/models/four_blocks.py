@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from fsldist.models.backbone import Backbone, Pooling, Renormalise, descriptors, pool
 from fsldist.models.bdc import BDC
-from fsldist.models.conv_norm import ConvNorm
+from fsldist.models.conv_norm import ConvNorm, activated
 
 
 class ResidualBlock(nn.Module):
     slope = 0.1
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, pools: bool, last_slope: float) -> None:
         super().__init__()
+        self.pools, self.last_slope = pools, last_slope
         self.first = ConvNorm(inputs, outputs, 3)
         self.second = ConvNorm(outputs, outputs, 3)
         self.third = ConvNorm(outputs, outputs, 3)
@@ -25,20 +26,21 @@ class ResidualBlock(nn.Module):
             nn.init.kaiming_normal_(layer.conv.weight, self.slope, mode="fan_out")
 
     def forward(self, maps: Tensor) -> Tensor:
-        inner = F.leaky_relu_(self.second(F.leaky_relu_(self.first(maps), self.slope)), self.slope)
-        return self.third(inner).add_(self.shortcut(maps))
+        inner = activated([(self.second, activated([(self.first, maps)], self.slope))], self.slope)
+        return activated([(self.third, inner), (self.shortcut, maps)], self.last_slope, self.pools)
 
 
 class ConvBlock(nn.Module):
     slope = 0.2
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, pools: bool, last_slope: float) -> None:
         super().__init__()
+        self.pools, self.last_slope = pools, last_slope
         self.layer = ConvNorm(inputs, outputs, 3)
         nn.init.normal_(self.layer.conv.weight, std=0.02)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.layer(maps)
+        return activated([(self.layer, maps)], self.last_slope, self.pools)
 
 
 class NonLocal(nn.Module):
@@ -86,10 +88,10 @@ class FourBlocks(Backbone):
         inputs: Renormalise | None,
     ) -> None:
         super().__init__()
-        self.pooled_blocks, self.pooling, self.inputs = pooled_blocks, pooling, inputs
+        self.pooling, self.inputs = pooling, inputs
         self.dropout, self.dropblock, self.dropblock_size = dropout, dropblock, dropblock_size
-        self.slope = block.slope if slope is None else slope
-        self.blocks = nn.ModuleList(map(block, [3, *channels[:-1]], channels))
+        slope, widths = block.slope if slope is None else slope, [3, *channels]
+        self.blocks = nn.ModuleList(block(widths[n], widths[n + 1], n < pooled_blocks, slope) for n in range(4))
         self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in nonlocal_after})
         if pooling == "bdc":
             self.bdc = BDC(channels[-1], bdc_channels)
@@ -111,10 +113,6 @@ class FourBlocks(Backbone):
         maps = self.inputs(images) if self.inputs else images
         for number, block in enumerate(self.blocks, start=1):
             maps = block(before_block(maps, number) if before_block else maps)
-            if number <= self.pooled_blocks:
-                maps = F.max_pool2d(maps, 2)
-            # After the pool: the activation is monotonic, so this is the same at a quarter of the work.
-            maps = F.leaky_relu_(maps, self.slope)
             if self.training and number <= 2 and self.dropout:
                 maps = F.dropout(maps, self.dropout)
             if self.training and number > 2 and self.dropblock:
