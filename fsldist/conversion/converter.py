@@ -19,7 +19,7 @@ from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
 from fsldist.models.backbone import Pooling
 from fsldist.models.pretrained import fetch
 from fsldist.runs.run import Record, Run
-from fsldist.settings.recipe import ONLY_NETWORK, TIMM, PretrainRecipe
+from fsldist.settings.recipe import ONLY_NETWORK, QUICK_RESNET, TIMM, PretrainRecipe
 
 Tensors = Mapping[str, Tensor]
 Converted = tuple[Architecture, dict[str, Tensor], Match]
@@ -74,6 +74,8 @@ def _per_channel(name: str, values: Sequence[float] | None) -> list[float] | Non
 
 
 def _check_options(backbone: str, given: Settings, width: float | None) -> None:
+    if backbone == QUICK_RESNET:
+        raise UserError(f"No other code base has {backbone}, so there is nothing to convert.")
     if (given.mean is None) != (given.std is None):
         raise UserError("Give --mean and --std together.")
     if (

@@ -23,6 +23,7 @@ class Augmentation:
     jitter: float
     min_crop_area: float
     seed: int
+    always_resize: bool = False
 
     def parameters(self, group: int, shapes: NDArray[np.int32]) -> NDArray[np.float32]:
         """[images, 7]: a crop's half-extents and centre in [-1, 1], then three colour factors.
@@ -48,7 +49,7 @@ class Augmentation:
 
         # An image of the input size is shifted by whole pixels instead: a padded crop.
         padding = 4 if size <= 32 else 8
-        is_exact = (shapes == size).all(axis=1, keepdims=True)
+        is_exact = (shapes == size).all(axis=1, keepdims=True) & (not self.always_resize)
         extent = np.where(is_exact, size / side, extent)
         corner = np.where(is_exact, (np.floor(place * (2 * padding + 1)) - padding) / side, corner)
 

@@ -12,7 +12,7 @@ from fsldist.data.manifest import Split
 from fsldist.data.sampling import BatchSampler, Sampler
 from fsldist.models.architecture import Architecture, build_backbones
 from fsldist.models.backbone import Backbone
-from fsldist.settings.recipe import FUSION_FIELDS, TIMM, PretrainRecipe, Recipe
+from fsldist.settings.recipe import FUSION_FIELDS, QUICK_RESNET, TIMM, PretrainRecipe, Recipe
 
 Logged = Mapping[str, Tensor | float]
 
@@ -119,7 +119,7 @@ class Method(nn.Module):
 
 
 def architecture_of(recipe: Recipe, size: int, resnet_pools: int, nonlocal_after: tuple[int, ...] = ()) -> Architecture:
-    usual_pools = resnet_pools if recipe.backbone == "resnet12" else 2
+    usual_pools = {"resnet12": resnet_pools, QUICK_RESNET: 3 if size <= 48 else 4}.get(recipe.backbone, 2)
     pools = usual_pools if recipe.pooled_blocks is None else recipe.pooled_blocks
     dropblock_size = 2 if size <= 32 else 5
     return Architecture(

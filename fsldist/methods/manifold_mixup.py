@@ -59,4 +59,4 @@ class ManifoldMixup(Fusion):
     @classmethod
     def check(cls, recipe: PretrainRecipe) -> None:
         if recipe.backbone not in SHIPPED_BACKBONES:
-            raise UserError(f"Manifold mixup mixes between the blocks of resnet12 or conv4, unlike {recipe.backbone}.")
+            raise UserError(f"Manifold mixup mixes between the blocks of our own backbones, unlike {recipe.backbone}.")

@@ -1,6 +1,7 @@
 """The description from which a backbone is rebuilt, and the one place that knows which kinds there are."""
 
 import functools
+import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -13,12 +14,13 @@ from torch.nn.parameter import is_lazy
 from fsldist.common.errors import UserError, few
 from fsldist.common.plugins import Registry
 from fsldist.models.backbone import NEEDS_MAPS, Backbone, PlainBackbone, Pooling, Renormalise, channels_last
-from fsldist.models.four_blocks import ConvBlock, FourBlocks, ResidualBlock
+from fsldist.models.four_blocks import ConvBlock, FourBlocks, QuickBlock, ResidualBlock
 from fsldist.models.timm_backbone import TimmBackbone
 from fsldist.settings.arguments import built, defaults_of
-from fsldist.settings.recipe import TIMM
+from fsldist.settings.recipe import QUICK_RESNET, TIMM
 
-SHIPPED_BACKBONES = ["resnet12", "conv4"]
+BLOCK_CHANNELS = {"resnet12": (64, 160, 320, 640), "conv4": (64, 64, 64, 64), QUICK_RESNET: (16, 48, 96, 640)}
+SHIPPED_BACKBONES = list(BLOCK_CHANNELS)
 
 
 BACKBONES = Registry("backbone", nn.Module, reserved=(*SHIPPED_BACKBONES, f"{TIMM}NAME"))
@@ -30,7 +32,7 @@ class Architecture:
     """A shipped one, `timm:NAME`, or the name of a user's file."""
     width: float = 1.0
     pooled_blocks: int = 3
-    """How many of the four blocks, from the first on, end in a 2×2 max-pool."""
+    """How many of the four blocks, from the first on, have a 2×2 max-pool. In the quick ResNet, from the last back."""
     nonlocal_after: tuple[int, ...] = ()
     """The blocks, counted from 1, that a non-local block follows."""
     dropout: float = 0.0
@@ -84,8 +86,7 @@ class Architecture:
 
     @property
     def block_channels(self) -> list[int]:
-        full = (64, 160, 320, 640) if self.backbone == "resnet12" else (64, 64, 64, 64)
-        return [max(2, round(channels * self.width)) for channels in full]
+        return [max(2, round(channels * self.width)) for channels in BLOCK_CHANNELS[self.backbone]]
 
     def shape(self, size: int, local: bool = True) -> tuple[int, int]:
         """(positions, channels) of the features of an image of `size` pixels. A vector is one position."""
@@ -114,18 +115,24 @@ class Architecture:
         if self.backbone not in SHIPPED_BACKBONES:
             return self._build_own(inputs)
         return FourBlocks(
-            ResidualBlock if self.backbone == "resnet12" else ConvBlock,
+            self._blocks(),
             self.block_channels,
-            pooled_blocks=self.pooled_blocks,
             nonlocal_after=self.nonlocal_after,
             dropout=self.dropout,
             dropblock=self.dropblock,
             dropblock_size=self.dropblock_size,
-            slope=self.slope,
             pooling=self.pooling,
             bdc_channels=self.bdc_channels,
             inputs=inputs,
         )
+
+    def _blocks(self) -> list[nn.Module]:
+        widths = list(itertools.pairwise([3, *self.block_channels]))
+        if self.backbone == QUICK_RESNET:
+            return [QuickBlock(*pair, n > 4 - self.pooled_blocks, n) for n, pair in enumerate(widths, start=1)]
+        kind = ResidualBlock if self.backbone == "resnet12" else ConvBlock
+        slope = kind.slope if self.slope is None else self.slope
+        return [kind(*pair, n <= self.pooled_blocks, slope) for n, pair in enumerate(widths, start=1)]
 
     def _build_own(self, inputs: Renormalise | None) -> Backbone:
         model = built(BACKBONES[self.backbone].kind, {}, f"the backbone {self.backbone}", width=self.width)

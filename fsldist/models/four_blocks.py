@@ -1,5 +1,6 @@
-"""ResNet-12 and Conv-4: four blocks each, from images to feature maps."""
+"""ResNet-12, Conv-4 and the quick ResNet: four blocks each, from images to feature maps."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -43,6 +44,30 @@ class ConvBlock(nn.Module):
         return activated([(self.layer, maps)], self.last_slope, self.pools)
 
 
+class QuickBlock(nn.Module):
+    """One convolution and the pool come first, so the rest works on a quarter of the positions."""
+
+    slope = 0.1
+
+    def __init__(self, inputs: int, outputs: int, pools: bool, number: int) -> None:
+        """Block 2 goes on with one residual convolution, and 3 and 4 with two. Block 4 is narrow until a last 1×1."""
+        super().__init__()
+        self.pools, width = pools, math.ceil(outputs * 3 / 10) if number == 4 else outputs
+        self.first = ConvNorm(inputs, width, 3)
+        self.residual = nn.ModuleList(ConvNorm(width, width, 3) for _ in range(min(number - 1, 2)))
+        self.widening = ConvNorm(width, outputs, 1) if number == 4 else None
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, self.slope, mode="fan_out")
+
+    def forward(self, maps: Tensor) -> Tensor:
+        inner = maps = activated([(self.first, maps)], self.slope, self.pools)
+        for layer in self.residual:
+            inner = activated([(layer, inner)], self.slope)
+        maps = maps + inner if self.residual else maps
+        return maps if self.widening is None else activated([(self.widening, maps)], self.slope)
+
+
 class NonLocal(nn.Module):
     """Wang et al. 2018: z = x + BN(W · softmax(θ(x) φ(x)ᵀ / √d) g(x)), with d = channels / 2."""
 
@@ -74,15 +99,13 @@ class FourBlocks(Backbone):
 
     def __init__(
         self,
-        block: type[ResidualBlock | ConvBlock],
+        blocks: Sequence[nn.Module],
         channels: Sequence[int],
         *,
-        pooled_blocks: int,
         nonlocal_after: Sequence[int],
         dropout: float,
         dropblock: float,
         dropblock_size: int,
-        slope: float | None,
         pooling: Pooling | Literal["bdc"],
         bdc_channels: int,
         inputs: Renormalise | None,
@@ -90,8 +113,7 @@ class FourBlocks(Backbone):
         super().__init__()
         self.pooling, self.inputs = pooling, inputs
         self.dropout, self.dropblock, self.dropblock_size = dropout, dropblock, dropblock_size
-        slope, widths = block.slope if slope is None else slope, [3, *channels]
-        self.blocks = nn.ModuleList(block(widths[n], widths[n + 1], n < pooled_blocks, slope) for n in range(4))
+        self.blocks = nn.ModuleList(blocks)
         self.non_local = nn.ModuleDict({str(n): NonLocal(channels[n - 1]) for n in nonlocal_after})
         if pooling == "bdc":
             self.bdc = BDC(channels[-1], bdc_channels)

@@ -61,15 +61,16 @@ def _masked(builder: Any, kind: Any, address: Any, index: Any, count: Any, store
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+_intrinsic: Any = intrinsic  # Its type says that callers pass the typing context too.
 _PLACE = (types.int64, types.int64, types.int64)
 
 
-@intrinsic
+@_intrinsic
 def _all(_: Any, value: Any) -> Any:
     return _vector(types.float32), lambda _, builder, __, arguments: _repeated(builder, arguments[0])
 
 
-@intrinsic
+@_intrinsic
 def _if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
@@ -77,12 +78,12 @@ def _if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _vector(a, b, then, otherwise), generate
 
 
-@intrinsic
+@_intrinsic
 def _read(_: Any, address: Any, index: Any, count: Any) -> Any:
     return _vector(*_PLACE), lambda _, builder, __, arguments: _masked(builder, _FLOATS, *arguments)
 
 
-@intrinsic
+@_intrinsic
 def _add_to(_: Any, address: Any, index: Any, count: Any, values: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
         *place, added = arguments
@@ -91,7 +92,7 @@ def _add_to(_: Any, address: Any, index: Any, count: Any, values: Any) -> Any:
     return types.void(*_PLACE, _vector), generate
 
 
-@intrinsic
+@_intrinsic
 def _read_bf16(_: Any, address: Any, index: Any, count: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         words = builder.zext(_masked(builder, _HALVES, *arguments), _WORDS)
@@ -100,7 +101,7 @@ def _read_bf16(_: Any, address: Any, index: Any, count: Any) -> Any:
     return _vector(*_PLACE), generate
 
 
-@intrinsic
+@_intrinsic
 def _write_bf16(_: Any, address: Any, index: Any, count: Any, values: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
         words = builder.bitcast(arguments[3], _WORDS)

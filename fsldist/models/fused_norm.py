@@ -1,4 +1,4 @@
-"""What follows the convolutions of a block in training, as one operation. On a CPU it spares most passes over the maps."""
+"""What follows the convolutions of a block in training, as one operation, which spares passes over the maps."""
 
 import functools
 from collections.abc import Sequence

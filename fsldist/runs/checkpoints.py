@@ -77,4 +77,5 @@ def steps_done(run: Run) -> int:
 def is_finished(run: Run) -> bool:
     """Whether it is trained to its end, and every checkpoint is scored."""
     record = run.record_if_started()
-    return record is not None and steps_done(run) >= record.recipe["steps"] and not run.pending_steps()
+    steps = record.recipe["steps"] if record else None
+    return steps is not None and steps_done(run) >= steps and not run.pending_steps()

@@ -51,10 +51,11 @@ class Identity:
 
     @property
     def experiment(self) -> str:
-        """The same for runs that differ only in their seeds, at any stage."""
+        """The same for runs that differ only in their seeds, at any stage, and in how many steps their minutes held."""
         start = self.start or {}
         origin = [start["experiment"], start["network"]] if "experiment" in start else start.get("weights")
-        return fingerprint(replace(self, recipe=replace(self.recipe, seed=0), start=None).digest, origin)
+        recipe = replace(self.recipe, seed=0, steps=None if self.recipe.minutes else self.recipe.steps)
+        return fingerprint(replace(self, recipe=recipe, start=None).digest, origin)
 
 
 def code_hash(code: dict[str, str]) -> str | None:

@@ -1,7 +1,7 @@
 """A run's folder, and the record of what it is a run of."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ class Record:
     requested: dict[str, Any]
     """The recipe as it was asked for. With the data's fingerprint, it is the run's identity."""
     recipe: dict[str, Any]
-    """The recipe with nothing left open: what is trained."""
+    """The recipe with nothing left open: what is trained. With `minutes`, its `steps` are None until it is timed."""
     networks: dict[str, dict[str, Any]]
     size: int
     data: str
@@ -104,6 +104,10 @@ class Run:
         if self.root.names():
             raise UserError(f"{self.root} holds other files and is not a run. Choose another --out.")
         return None
+
+    def fix_length(self, steps: int) -> None:
+        record = self.record()
+        self.create(replace(record, recipe=record.recipe | {"steps": steps}))
 
     def create(self, record: Record) -> None:
         self.record_file.write(json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2).encode())

@@ -20,7 +20,7 @@ from fsldist.runtime.cluster import Cluster
 from fsldist.runtime.evaluate_run import ready_node, results_of
 from fsldist.runtime.resources import Allocation, Node, NoRoom, Plan, plan_training
 from fsldist.settings.options import Callback, Execution
-from fsldist.training.events import Emit
+from fsldist.training.events import Emit, Event, Timed
 from fsldist.training.experiment import Experiment
 from fsldist.training.loop import Job, train
 from fsldist.training.monitor import monitoring
@@ -48,7 +48,8 @@ def train_run(experiment: Experiment, run: Run, execution: Execution, callback: 
         where = (
             f"in {plan}" if plan.workers.count and not cluster.is_private else f"in {plan}, on {_local_device(plan)}"
         )
-        say(f"Training on {experiment.data.description.title} from step {done:,} to {recipe.steps:,}, {where}.")
+        length = f"from step {done:,} to {recipe.steps:,}" if recipe.steps else f"for {recipe.minutes:g} minutes"
+        say(f"Training on {experiment.data.description.title} {length}, {where}.")
         if experiment.recipe.groups_per_step is None and recipe.groups_per_step != 1:
             say(
                 f"A step has {recipe.groups_per_step} groups, one for each worker that the run began with, so the "
@@ -77,6 +78,8 @@ def train_and_validate(
     callback: Callback | None = None,
 ) -> None:
     """With `on_result`, training waits for each validation and for that call."""
+    if not job.run.record().recipe["steps"]:
+        _fix_length(job, cluster, workers)
     recipe, val = job.run.record().as_recipe(), experiment.val_task()
     assert recipe.steps
 
@@ -86,6 +89,14 @@ def train_and_validate(
 
     with monitoring(job.run, recipe.steps, score, pool.is_remote and not on_result, on_result, callback) as emit:
         launch_training(job, cluster, workers, emit)
+
+
+def _fix_length(job: Job, cluster: Cluster, workers: Allocation) -> None:
+    events: list[Event] = []
+    launch_training(job, cluster, workers, events.append)
+    steps = next(event.steps for event in events if isinstance(event, Timed))
+    job.run.fix_length(steps)
+    say(f"That time holds {steps:,} steps here. `--steps {steps}` trains the same run anywhere.")
 
 
 def launch_training(job: Job, cluster: Cluster, workers: Allocation, emit: Emit) -> None:

@@ -12,7 +12,7 @@ from fsldist.runs.identity import differences
 from fsldist.runs.results import VALIDATION, Result, load_results
 from fsldist.runs.run import Run
 from fsldist.search.space import Space, Values
-from fsldist.settings.recipe import MetatrainRecipe, Recipe
+from fsldist.settings.recipe import LENGTH_FIELDS, MetatrainRecipe, Recipe
 from fsldist.training.experiment import Experiment
 from fsldist.training.recipes import changed_recipe
 
@@ -106,7 +106,7 @@ class Search:
             )
         if self.base.start and (fixed := sorted(names & set(self.base.start.shape))):
             raise UserError(f"{', '.join(fixed)} cannot be searched, as --init decides that.")
-        if self.steps and {"steps", "epochs", "episodes"} & set(self.space.space):
+        if self.steps and set(LENGTH_FIELDS) & set(self.space.space):
             raise UserError("The space searches the length of a run, so --steps cannot set it.")
         if not self.base.recipe.validations:
             raise UserError("A search ranks its trials on val, so validations cannot be 0.")

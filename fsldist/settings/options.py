@@ -111,7 +111,7 @@ class TrainingOptions(Execution):
     data: Place | None = None
     """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data."""
     recipe: Place | None = None
-    """demo, cpu, fast, paper or a TOML file, which the options below change.
+    """demo, cpu, quick, fast, paper or a TOML file, which the options below change.
     None: paper with --data, else demo; finetune for a timm backbone."""
     out: Place | None = None
     """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
@@ -205,7 +205,7 @@ class TuneOptions(TeacherOptions, StartOptions, Execution):
     data: Place | None = None
     """Prepared data (a folder or URI), or a benchmark's name. None: synthetic demo data, or that of --run."""
     recipe: Place | None = None
-    """What the trials change: demo, cpu, fast, paper or a TOML file. None: paper with --data, else demo."""
+    """What the trials change: demo, cpu, quick, fast, paper or a TOML file. None: paper with --data, else demo."""
     method: Name | None = None
     """The method of every trial. None: the recipe's."""
     head: Name | None = None

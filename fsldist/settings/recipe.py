@@ -12,6 +12,7 @@ from fsldist.settings.bounds import (
     Counts,
     Crops,
     EpisodeCount,
+    InputSize,
     Positive,
     Seed,
     Share,
@@ -21,10 +22,12 @@ from fsldist.settings.bounds import (
 
 SCALED_WARMUP = 0.03
 TIMM = "timm:"
+QUICK_RESNET = "quick-resnet"
 ONLY_NETWORK = "backbone"
 """The name of the network of a model that has no pair."""
 HEAD_OPTIONS = ("c", "k", "temperature", "inductive", "centre", "crops")
 """The settings of heads that are also fields of recipes, or options of `evaluate`."""
+LENGTH_FIELDS = ("steps", "minutes", "epochs", "episodes")
 LOSS_FIELDS = ("lambda_rot", "lambda_id", "lambda_kl", "id_temperature", "kl_temperature")
 FUSION_FIELDS = ("rotations", "projection_size", "classifier_dropout", *LOSS_FIELDS)
 
@@ -78,15 +81,18 @@ class Recipe:
     """Seeds the weights, the order of the data and its augmentation. Val and test episodes never change."""
     steps: Length | None = None
     """The length of the run, in place of epochs or episodes. The schedule scales to it."""
+    minutes: Annotated[float, Gt(0), Le(1_000_000)] | None = None
+    """The length of the run by time. A few steps are timed first, and their number is then fixed."""
     groups_per_step: Annotated[int, Ge(1), Le(4096)] | None = None
     """Groups (batches or episodes) averaged in a step. None: the number of workers, and lr scales with it."""
 
     backbone: str = "resnet12"
-    """resnet12, conv4, your own or, for metatrain, timm:NAME."""
+    """resnet12, conv4, quick-resnet, your own or, for metatrain, timm:NAME."""
     width: Annotated[float, Gt(0), Le(8)] = 1.0
     """Multiplies the channels of every block."""
     pooled_blocks: Annotated[int, Ge(0), Le(4)] | None = None
-    """Blocks that end in a max-pool. None: 2 in Conv-4; in ResNet-12, 3 to pretrain and 4 for episodes."""
+    """Blocks that have a max-pool. None: 2 in Conv-4; in ResNet-12, 3 to pretrain and 4 for episodes;
+    in quick-resnet, 3 up to 48 pixels and else 4."""
     pooling: Literal["mean", "max", "flatten", "bdc"] = "mean"
     """How the last map becomes one vector. bdc is Brownian distance covariance."""
     bdc_channels: Annotated[int, Ge(2), Le(1024)] = 128
@@ -100,6 +106,8 @@ class Recipe:
     """Strength of the random brightness, contrast and saturation."""
     min_crop_area: Annotated[float, Gt(0), Le(1)] = 0.08
     """Least share of an image in a random resized crop."""
+    always_resize: bool = False
+    """Give images of the input size a random resized crop too. They otherwise get a padded one."""
 
     optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
     """muon takes the backbones' weight matrices, and leaves the rest to adamw at the same lr."""
@@ -132,9 +140,11 @@ class Recipe:
     """Episodes of the one test at the end. 0: no test."""
 
     def resolved(self, workers: int, training_images: int) -> Self:
-        """This recipe with nothing left open."""
+        """This recipe with nothing left open, but for the steps of one that must still be timed."""
         groups = self.groups_per_step or workers
-        recipe = replace(self, groups_per_step=groups, steps=self.steps or -(-self.groups(training_images) // groups))
+        recipe = replace(self, groups_per_step=groups)
+        if self.steps or not self.minutes:
+            recipe = replace(recipe, minutes=None, steps=self.steps or -(-self.groups(training_images) // groups))
         if self.groups_per_step is None and groups > 1:
             scale = groups if self.optimizer == "sgd" else groups**0.5
             recipe = replace(recipe, lr=self.lr * scale, warmup=max(self.warmup, SCALED_WARMUP))
@@ -147,6 +157,10 @@ class Recipe:
         if self.schedule == "cosine":
             return self.lr * rising * (1 + math.cos(math.pi * step / self.steps)) / 2
         return self.lr * rising * self.drop_factor ** sum(step >= round(d * self.steps) for d in self.drops)
+
+    def training_sizes(self, full_size: int) -> list[int]:
+        """The input size of each of the run's equal parts."""
+        return [full_size]
 
     def validation_steps(self) -> set[int]:
         assert self.steps
@@ -197,6 +211,8 @@ class PretrainRecipe(Recipe):
     epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
     batch_size: Annotated[int, Ge(2), Le(4096)] = 32
     """Images in a group. Each gives four turned views."""
+    sizes: tuple[InputSize, ...] = ()
+    """The input sizes of equal parts of the run, each at most the data's. Val and test have the data's."""
     networks: Annotated[tuple[Literal["local", "global"], ...], MinLen(1)] = ("local", "global")
     """The networks trained together. A global one has non-local blocks."""
     nonlocal_after: Annotated[tuple[Annotated[int, Ge(1), Le(4)], ...], MinLen(1)] = (3,)
@@ -225,6 +241,9 @@ class PretrainRecipe(Recipe):
 
     def groups(self, training_images: int) -> int:
         return math.ceil(self.epochs * training_images / self.batch_size)
+
+    def training_sizes(self, full_size: int) -> list[int]:
+        return [min(size, full_size) for size in self.sizes] or [full_size]
 
     @property
     def val_protocol(self) -> Protocol:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fsldist.settings.recipe import MetatrainRecipe, PretrainRecipe, Recipe
+from fsldist.settings.recipe import QUICK_RESNET, MetatrainRecipe, PretrainRecipe, Recipe
 
 _WATF_PAPER = MetatrainRecipe(
     backbone="conv4",
@@ -38,6 +38,22 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
             warmup=0.05,
             crops=6,
             validations=8,
+            validate_untrained=False,
+        ),
+        "quick": PretrainRecipe(
+            minutes=30,
+            backbone=QUICK_RESNET,
+            networks=("local",),
+            rotations=False,
+            batch_size=96,
+            groups_per_step=2,
+            optimizer="muon",
+            lr=0.01,
+            weight_decay=0.05,
+            schedule="cosine",
+            warmup=0.05,
+            crops=2,
+            validations=2,
             validate_untrained=False,
         ),
         "cpu": PretrainRecipe(

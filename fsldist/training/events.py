@@ -30,5 +30,12 @@ class Candidate:
     step: int
 
 
-Event = Started | Progress | Candidate
+@dataclass(frozen=True)
+class Timed:
+    """So many steps fit into the run's minutes. Nothing has been trained."""
+
+    steps: int
+
+
+Event = Timed | Started | Progress | Candidate
 Emit = Callable[[Event], None]

@@ -89,6 +89,12 @@ class Experiment:
         for network in self.networks.values():
             network.check(size)
             HeadChoice.of(recipe).check_on(network, size, recipe.fewest_shots)
+            for smaller in set(recipe.training_sizes(size)) - {size}:
+                network.check(smaller)
+                if network.shape(smaller, local=False) != network.shape(size, local=False):
+                    raise UserError(
+                        "The length of this network's features depends on the input size, so --sizes cannot vary."
+                    )
         tasks = filter(None, [self.val_task(), *self.test_tasks()])
         self._refuse_seen_classes(list(dict.fromkeys(task.sampler.split for task in tasks)))
 

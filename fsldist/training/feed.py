@@ -45,7 +45,9 @@ class Feed:
         self.steps, self.groups_per_step, self.seed = recipe.steps, recipe.groups_per_step, recipe.seed
         self.size, self.shapes, self.sampler, self.world = size, split.shapes, sampler, world
         transform = training_transform(split, size)
-        self.augmentation = Augmentation(transform, recipe.jitter, recipe.min_crop_area, recipe.seed)
+        self.augmentation = Augmentation(
+            transform, recipe.jitter, recipe.min_crop_area, recipe.seed, recipe.always_resize
+        )
         self.images = decoded(split, transform)
         self.resident = self._on_device_if_it_fits()
 

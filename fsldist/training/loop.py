@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import torch
@@ -24,7 +24,7 @@ from fsldist.runs.run import Run
 from fsldist.settings.arguments import built, parse_choice
 from fsldist.settings.options import Execution
 from fsldist.settings.recipe import Recipe
-from fsldist.training.events import Emit, Started
+from fsldist.training.events import Emit, Started, Timed
 from fsldist.training.experiment import Experiment
 from fsldist.training.fast_path import compiling_cost, speed_up
 from fsldist.training.feed import Feed
@@ -33,6 +33,7 @@ from fsldist.training.optimizer import Average
 from fsldist.training.recipes import method_of
 from fsldist.training.reporter import Reporter
 from fsldist.training.step import Stepper
+from fsldist.training.timing import TRIAL_STEPS, steps_in
 from fsldist.training.world import World
 
 SHOWN_IMAGES = 8
@@ -71,8 +72,10 @@ def train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool] = 
 
 def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) -> None:
     run, record = job.run, job.run.record()
-    recipe = record.as_recipe()
+    is_timed = bool(record.recipe["steps"])
+    recipe = record.as_recipe() if is_timed else replace(record.as_recipe(), steps=TRIAL_STEPS)
     assert recipe.steps and recipe.groups_per_step
+    groups_per_step = recipe.groups_per_step
     networks, teacher = (
         {name: Architecture(**fields) for name, fields in each.items()} for each in (record.networks, record.teacher)
     )
@@ -85,10 +88,11 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
     except RuntimeError as error:
         raise UserError(f"The weights to start from do not fit this run's networks and head: {error}") from None
     images = len(sampler.group(0)[0])
+    sizes = recipe.training_sizes(record.size)
     # The backward pass costs twice the forward pass.
-    flops_per_image = 3 * method.views_per_image * forward_flops(method.backbones, record.size)
+    flops = {size: 3 * method.views_per_image * forward_flops(method.backbones, size) for size in set(sizes)}
     if world.device.type == "cpu":
-        _check_memory(images * method.views_per_image * least_training_bytes(method.backbones, record.size))
+        _check_memory(images * method.views_per_image * least_training_bytes(method.backbones, max(sizes)))
     channels_last(method, world.device)
     world.copy_from_first_rank(method.state_dict().values())  # A user's backbone may not draw from our seed.
 
@@ -96,15 +100,29 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
     stepper = Stepper(method, feed, recipe, world)
     stepper.optimizer.restore(latest.optimizer)
     average = Average(method, recipe.averaging * recipe.steps, latest.average)
-    if world.device.type == "cuda":
-        if fault := world.of_any_rank(choice.triton_fault()):
-            choice.give_up_triton(fault)
-        if not job.eager:
-            speed_up(
-                stepper, (recipe.steps - done) * math.ceil(recipe.groups_per_step / world.size), job.compiling_seconds
-            )
+    if world.device.type == "cuda" and (fault := world.of_any_rank(choice.triton_fault())):
+        choice.give_up_triton(fault)
 
-    meter = Meter(recipe.groups_per_step * images, flops_per_image)
+    def speed_up_for(steps: int) -> None:
+        if world.device.type == "cuda" and not job.eager:
+            speed_up(stepper, steps * math.ceil(groups_per_step / world.size), job.compiling_seconds)
+
+    if not is_timed:
+        assert recipe.minutes
+        fitting = steps_in(recipe.minutes, stepper, sizes, speed_up_for)
+        if world.rank == 0:
+            emit(Timed(fitting))
+        return
+
+    parts = _parts(sizes, done, recipe.steps)
+    meter = Meter(groups_per_step * images, 0)
+
+    def begin_part(size: int, length: int) -> None:
+        stepper.resize(size)
+        speed_up_for(length)
+        meter.flops_per_image = flops[size]
+
+    begin_part(*parts.pop(done))
     with Reporter(run, recipe, stepper, average, meter, emit, job.checkpoint_seconds) as reporter:
         is_first = world.rank == 0
         if is_first:
@@ -114,6 +132,8 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
             for groups in meter.waiting_for(feed.from_step(done)):
                 if is_first and should_stop():
                     raise Interrupted
+                if done in parts:
+                    begin_part(*parts[done])
                 with uninterrupted():
                     stepper.step(groups, recipe.lr_at(done))
                     done += 1
@@ -125,6 +145,16 @@ def _train(job: Job, world: World, emit: Emit, should_stop: Callable[[], bool]) 
             if is_first:
                 reporter.save_before_stopping(done)
             raise
+
+
+def _parts(sizes: list[int], done: int, steps: int) -> dict[int, tuple[int, int]]:
+    """What is left of the run: by the step at which an input size begins, that size and its number of steps."""
+    parts, start = {}, done
+    for number, size in enumerate(sizes, start=1):
+        end = steps * number // len(sizes)
+        if end > start and sizes[number : number + 1] != [size]:
+            parts[start], start = (size, end - start), end
+    return parts
 
 
 def build_method(

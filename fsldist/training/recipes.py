@@ -12,7 +12,7 @@ from fsldist.methods import Method
 from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
 from fsldist.settings.arguments import checked_settings, choice_text, defaults_of, parse_choice, setting_named
 from fsldist.settings.checking import checked, read_toml
-from fsldist.settings.recipe import DECIDED_BY_PROTOCOL, HEAD_OPTIONS, Recipe
+from fsldist.settings.recipe import DECIDED_BY_PROTOCOL, HEAD_OPTIONS, LENGTH_FIELDS, Recipe
 from fsldist.settings.shipped import SHIPPED
 
 METHODS = Registry("method", Method, "fsldist.methods", ("episodic", "fusion"))
@@ -57,6 +57,8 @@ def changed_recipe(base: Recipe, settings: Mapping[str, Any], source: object, st
         raise UserError(f"The method {method} is for `{kind.recipe_kind.command}`, not `{base.command}`.")
     is_new = method != parse_choice(base.method)[0]
     changes = (kind.recipe_changes if is_new else {}) | given
+    if any(given.get(name) for name in LENGTH_FIELDS):  # A length that is given replaces the recipe's.
+        changes = {"minutes": None} | ({"steps": None} if given.get("minutes") else {}) | changes
     head_text = changes.pop("head", None)
     head = HeadChoice(_chosen(base.head, head_text)[0])
 
@@ -115,7 +117,9 @@ def without_effect(recipe: Recipe) -> dict[str, str]:
     head, idle = HeadChoice.of(recipe), method_of(recipe).without_effect(recipe)
     idle |= {name: f"the head is {head.name}" for name in HEAD_OPTIONS if not head.takes(name)}
     if recipe.steps:
-        idle |= dict.fromkeys(["epochs", "episodes"], "steps sets the length")
+        idle |= dict.fromkeys(["epochs", "episodes", "minutes"], "steps sets the length")
+    elif recipe.minutes:
+        idle |= dict.fromkeys(["epochs", "episodes"], "minutes sets the length")
     idle |= dict.fromkeys(Architecture(recipe.backbone).unread_fields(), f"the backbone is {recipe.backbone}")
     for decided in DECIDED_BY_PROTOCOL.get(recipe.protocol, ()):
         of_training = [decided] if recipe.trained_head else []

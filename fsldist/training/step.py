@@ -56,6 +56,11 @@ class Stepper:
         self.gradients = dict(zip(self.weights, self.bucket.parts, strict=False))
         self.next_statistics, self.logged = self.bucket.parts[len(self.weights) : -1], self.bucket.parts[-1]
         self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe, method.parameter_groups())
+        self.resize(feed.size)
+
+    def resize(self, size: int) -> None:
+        """From now on the networks get images of this size, and the step is eager, since a graph has one shape."""
+        self.pixels = Pixels(size).to(self.world.device)
         self.run_pass: Callable[[], None] = lambda: self.pass_into_bucket(self.losses)
         self.run_update: Callable[[], None] = self.update_from_bucket
 

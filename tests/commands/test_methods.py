@@ -141,7 +141,7 @@ def test_the_list_has_everything_with_its_paper_and_the_manual_has_the_list(tmp_
     assert all(row["paper"] and row["summary"] and row["description"] for row in rows)
     assert command("list", "--format", "markdown") in (Path(__file__).parents[2] / "docs/list.md").read_text()
 
-    own = '"""Mine."""\nfrom fsldist.heads import R2D2\nclass Mine(R2D2):\n    def __init__(self, x=2): super().__init__()'
+    own = '"""Mine."""\nfrom fsldist.heads import R2D2\nclass Mine(R2D2):\n    def __init__(self, x=2): pass'
     monkeypatch.syspath_prepend(write_files(tmp_path, {"fsldist_heads/listed.py": own}))
     assert command("list", "listed").split("\n\n") == ["listed, a head: trains", "Mine.", "Settings: x=2\n"]
     with pytest.raises(UserError, match="deepemd"):

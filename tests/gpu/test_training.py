@@ -69,6 +69,18 @@ def test_a_shipped_recipe_ends_with_the_cpus_weights_in_few_launches(name, glyph
     assert max(step.total() for step in steps) <= MOST_LAUNCHES
 
 
+def test_so_does_a_run_whose_images_grow_and_one_that_is_timed_first(glyphs, tmp_path):
+    recipe = replace(RECIPES["pretrain cpu"], sizes=(16, 24), networks=("local",), steps=4)
+    with launches_of_each_step() as steps:
+        run = trained(created(recipe, glyphs, tmp_path / "gpu"), glyphs, "cuda:0")
+    assert [step["replay"] for step in steps] == [3] * 4
+    assert_same_weights(run, trained(created(recipe, glyphs, tmp_path / "cpu"), glyphs, "cpu"))
+
+    events, timed = [], created(replace(recipe, steps=None, minutes=0.01), glyphs, tmp_path / "timed")
+    train(Job(timed, glyphs.split("train")), World(torch.device("cuda:0")), events.append)
+    assert [type(event).__name__ for event in events] == ["Timed"]
+
+
 def test_so_does_a_resumed_run_with_dropout_and_images_that_stay_on_the_host(glyphs, tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "DEVICE_MEMORY_SHARE", 0)
     recipe = replace(EPISODIC, head="frn", steps=7, dropblock=0.3, averaging=0.5)

@@ -77,3 +77,19 @@ def test_dropblock_drops_squares_at_about_its_rate_and_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=1e-4)
     whole_squares = (F.avg_pool2d(zeros, 2, stride=1) == 1).float()
     assert torch.equal(F.max_pool2d(F.pad(whole_squares, [1] * 4), 2, stride=1), zeros)
+
+
+@pytest.mark.parametrize(("pools", "side"), [(3, 4), (4, 2)])
+def test_the_quick_resnet_is_as_the_manual_draws_it(pools, side):
+    architecture = Architecture("quick-resnet", 0.25, pools)
+    model, maps = shaken(architecture.build()), torch.randn(2, 3, 33, 33).double()
+    ours = model(maps)
+    for number, block in enumerate(model.blocks, start=1):
+        maps = F.leaky_relu(block.first(maps), 0.1)
+        maps = F.max_pool2d(maps, 2) if number > 1 or pools == 4 else maps
+        if number == 2:
+            maps = maps + F.leaky_relu(block.residual[0](maps), 0.1)
+        if number >= 3:
+            maps = maps + F.leaky_relu(block.residual[1](F.leaky_relu(block.residual[0](maps), 0.1)), 0.1)
+    torch.testing.assert_close(ours, F.leaky_relu(model.blocks[3].widening(maps), 0.1))
+    assert ours.shape[1:] == (160, side, side) and architecture.shape(33) == (side**2, 160)

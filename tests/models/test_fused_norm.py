@@ -70,7 +70,7 @@ def test_a_gradient_has_a_gradient_and_what_is_no_number_stays_none():
     assert fused([maps], norms, 0.1, True).isnan().all(dim=(0, 2, 3)).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize(("backbone", "calls"), [("conv4", 4), ("resnet12", 12)])
+@pytest.mark.parametrize(("backbone", "calls"), [("conv4", 4), ("resnet12", 12), ("quick-resnet", 10)])
 def test_a_backbone_uses_them_only_to_train_in_bf16(backbone, calls, monkeypatch):
     network, images, used = Architecture(backbone, 0.1).build(), torch.randn(4, 3, 17, 17), []
     monkeypatch.setattr(fused_norm, "MOST_THREADS", 999)
