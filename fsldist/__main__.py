@@ -17,7 +17,7 @@ COMMANDS = {
     "report": "write one HTML page of results and figures",
     "convert": "make a run of another code base's checkpoint",
     "join": "make one model of several runs",
-    "list": "list the methods and heads, with their settings and papers",
+    "catalogue": "list the methods and heads, with their settings and papers",
     "fit": "make a classifier from a few photos a class",
     "predict": "classify images with it",
     "export": "write it as ONNX",

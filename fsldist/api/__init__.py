@@ -7,7 +7,7 @@ from fsldist.common.errors import UserError
 
 if TYPE_CHECKING:
     from fsldist.api.classifying import export, fit, predict
-    from fsldist.api.listing import list_methods
+    from fsldist.api.listing import catalogue
     from fsldist.api.preparing import cache, prepare
     from fsldist.api.runs import Run, convert, episodes, features, join, open_run
     from fsldist.api.scoring import compare, evaluate, report, table
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from fsldist.api.training import metatrain, pretrain
 
 __all__ = [
-    "Run", "UserError", "cache", "compare", "convert", "episodes", "evaluate", "export", "features", "fit",
-    "join", "list_methods", "metatrain", "open_run", "predict", "prepare", "pretrain", "report", "study", "table",
-    "tune",
+    "Run", "UserError", "cache", "catalogue", "compare", "convert", "episodes", "evaluate", "export",
+    "features", "fit", "join", "metatrain", "open_run", "predict", "prepare", "pretrain", "report",
+    "study", "table", "tune",
 ]  # fmt: skip
 
 _MODULES = {
     "classifying": ("export", "fit", "predict"),
-    "listing": ("list_methods",),
+    "listing": ("catalogue",),
     "preparing": ("cache", "prepare"),
     "runs": ("Run", "convert", "episodes", "features", "join", "open_run"),
     "scoring": ("compare", "evaluate", "report", "table"),

@@ -9,13 +9,13 @@ from fsldist.common.errors import unknown
 from fsldist.evaluation.head_choice import HEADS, HeadChoice
 from fsldist.models.bdc import BDC
 from fsldist.settings.arguments import as_plain, defaults_of
-from fsldist.settings.options import ListOptions
+from fsldist.settings.options import CatalogueOptions
 from fsldist.settings.recipe import FUSION_FIELDS, PretrainRecipe
 from fsldist.training.recipes import METHODS
 
 
-@taking(ListOptions)
-def list_methods(options: ListOptions) -> list[dict[str, Any]]:
+@taking(CatalogueOptions)
+def catalogue(options: CatalogueOptions) -> list[dict[str, Any]]:
     """A row for each method, head and pooling: its `name`, `kind`, `use`, default `settings`, `paper` and `link`."""
     rows = [*map(_method, METHODS.names()), *map(_head, HEADS.names())]
     rows.append(_row("bdc", "pooling", BDC, "pretrain, metatrain", {"bdc_channels": PretrainRecipe.bdc_channels}))

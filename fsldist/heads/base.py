@@ -144,6 +144,8 @@ class Head(nn.Module):
     """Whether a backbone can be trained through it."""
     capturable = True
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
+    compilable = True
+    """Whether torch.compile can take it. Compiled code has no gradient of a gradient."""
     known_shots: int | None = None
     """Set by training, where each class has this many support images. Counting them would wait for the GPU."""
 

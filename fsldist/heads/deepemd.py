@@ -47,9 +47,8 @@ class DeepEMD(Head):
         return torch.cat([self._scores(state, tile) for tile in tiles], dim=1)
 
     def _scores(self, state: State, u: Tensor) -> Tensor:
-        # The directions sum to zero, so only the length of a query's descriptor needs the centring.
-        products = torch.einsum("eqic,ewjc->eqiwj", u, state["directions"])
-        cosines = products / length(u - u.mean(dim=3, keepdim=True))[..., None]
+        centred = u - u.mean(dim=3, keepdim=True)
+        cosines = torch.einsum("eqic,ewjc->eqiwj", centred, state["directions"]) / length(centred)[..., None]
         # Pairs of a query q and a class w come last, so that each step of the iteration runs along long rows.
         cosines = torch.einsum("eqiwj->ijewq", cosines).contiguous()
         with torch.no_grad():  # As in the authors' training, the flow is a constant.

@@ -36,12 +36,12 @@ class MAML(ANIL):
 
     paper = "Finn et al. 2017", "https://arxiv.org/abs/1703.03400"
     uses_images = needs_gradients = True
+    compilable = False
 
     def __init__(self, channels: int, transductive: bool = True, **settings: Any) -> None:
         super().__init__(channels, **settings)
         self.transductive = transductive
 
-    @torch.compiler.disable  # Compiled code has no gradient of a gradient.
     def adapt(self, backbone: nn.Module, support: Tensor, members: Tensor, query: Tensor) -> Tensor:
         if not self.training:
             _use_statistics_of_each_batch(backbone)

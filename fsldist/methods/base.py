@@ -53,6 +53,8 @@ class Method(nn.Module):
     views_per_image = 1
     capturable = True
     """Whether it never waits for the GPU, and so can be part of a CUDA graph."""
+    compilable = True
+    """Whether torch.compile can take it."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -34,6 +34,7 @@ class Episodic(Method):
         self.head = choice.build(architecture.shape(setup.size, choice.kind.uses_descriptors)[1])
         self.head.known_shots = recipe.shots
         self.capturable = self.capturable and self.head.capturable
+        self.compilable = self.compilable and self.head.compilable
         self.ways, self.support_size = recipe.ways, recipe.ways * recipe.shots
 
     def forward(self, views: Tensor, labels: Tensor, progress: Tensor) -> tuple[Tensor, Logged]:

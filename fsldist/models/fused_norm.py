@@ -17,16 +17,22 @@ MOST_THREADS = 4
 
 def can_fuse(maps: Tensor, norm: nn.BatchNorm2d, pool: bool) -> bool:
     return (
-        norm.training
-        and maps.is_cpu
+        maps.is_cpu
         and maps.dtype == torch.bfloat16
-        and norm.weight.dtype == torch.float32
+        and _is_training_as_built(norm)
         and not (torch.compiler.is_compiling() or has_torch_function((maps,)))
+        and not torch._C._are_functorch_transforms_active()
         and min(maps.shape[2:]) >= (2 if pool else 1)
         and maps.numel() > maps.shape[1]
         and torch.get_num_threads() <= MOST_THREADS
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
     )
+
+
+def _is_training_as_built(norm: nn.Module) -> bool:
+    """A user's method may have replaced the layer, or changed how it keeps its statistics."""
+    is_usual = type(norm) is nn.BatchNorm2d and norm.track_running_stats and norm.momentum is not None and norm.affine
+    return is_usual and norm.training and norm.weight.dtype == torch.float32
 
 
 def fused(branches: Sequence[Tensor], norms: Sequence[nn.BatchNorm2d], slope: float, pool: bool) -> Tensor:

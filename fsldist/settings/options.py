@@ -161,7 +161,7 @@ class EvaluateOptions(EpisodeOptions):
     run: Positional[Place]
     """The run's folder or URI, timm:NAME for a pretrained backbone, or a .npz or .safetensors file of features."""
     head: Name | None = None
-    """One of `fsldist list`, or your own. Settings may follow: tim,steps=100. None: the run's own."""
+    """One of `fsldist catalogue`, or your own. Settings may follow: tim,steps=100. None: the run's own."""
     network: str = "both"
     """local, global, or both: all that the run has, concatenated."""
     c: Positive | None = None
@@ -339,7 +339,7 @@ class JoinOptions:
 
 
 @dataclass(frozen=True)
-class ListOptions:
+class CatalogueOptions:
     name: Positional[str | None] = None
     """One to describe in full. None: all, a line each."""
 

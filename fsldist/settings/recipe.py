@@ -205,7 +205,7 @@ class PretrainRecipe(Recipe):
     command: ClassVar[str] = "pretrain"
 
     method: str = "fusion"
-    """fusion, or another of `fsldist list`. Its settings may follow: NAME,setting=value"""
+    """fusion, or another of `fsldist catalogue`. Its settings may follow: NAME,setting=value"""
     head: str = "logistic"
     """What scores val and test episodes, as in evaluate."""
     epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
@@ -263,7 +263,7 @@ class MetatrainRecipe(Recipe):
     method: str = "episodic"
     """episodic or your own. Its settings may follow: NAME,setting=value"""
     head: str = "watf"
-    """One that trains, of `fsldist list`. Its settings may follow: NAME,setting=value"""
+    """One that trains, of `fsldist catalogue`. Its settings may follow: NAME,setting=value"""
     episodes: Length = 300_000
     """The length of the run, however many of them make a step."""
     shots: Count = 1

@@ -44,7 +44,7 @@ def speed_up(stepper: Stepper, passes_left: int, compiling_seconds: float) -> No
         seconds_saved = SHARE_SAVED_BY_COMPILING * passes_left * _seconds_of(stepper.run_pass)
 
     # Inductor's kernels are Triton's, and would fail where ours did.
-    if world.of_any_rank(seconds_saved > compiling_seconds) and not choice.triton_fault():
+    if world.of_any_rank(seconds_saved > compiling_seconds) and stepper.method.compilable and not choice.triton_fault():
         stepper.run_pass = eager_pass  # Frees the graph's memory.
         compiled_pass = _tried("torch.compile", world, lambda: proof.proven_pass(lambda: _compiled_pass(stepper)))
         stepper.run_pass = compiled_pass or eager_pass

@@ -7,6 +7,7 @@ from typing import Any
 
 from fsldist.common.errors import UserError, unknown
 from fsldist.common.plugins import Registry
+from fsldist.data.protocols import ALL_WAY_EPISODES
 from fsldist.evaluation.head_choice import HEADS, HeadChoice
 from fsldist.methods import Method
 from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
@@ -59,6 +60,10 @@ def changed_recipe(base: Recipe, settings: Mapping[str, Any], source: object, st
     changes = (kind.recipe_changes if is_new else {}) | given
     if any(given.get(name) for name in LENGTH_FIELDS):  # A length that is given replaces the recipe's.
         changes = {"minutes": None} | ({"steps": None} if given.get("minutes") else {}) | changes
+    if given.get("protocol") == "all-way":
+        changes = {
+            name: min(getattr(base, name), ALL_WAY_EPISODES) for name in ("val_episodes", "test_episodes")
+        } | changes
     head_text = changes.pop("head", None)
     head = HeadChoice(_chosen(base.head, head_text)[0])
 

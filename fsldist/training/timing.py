@@ -23,7 +23,7 @@ def steps_in(minutes: float, stepper: Stepper, sizes: Sequence[int], speed_up: C
     def seconds_each(count: int) -> float:
         began = time.perf_counter()
         for groups in itertools.islice(steps, count):
-            stepper.step(groups, lr=0.0)
+            stepper.step(groups, 0.0)
         if stepper.world.device.type == "cuda":
             torch.cuda.synchronize()
         return stepper.world.of_any_rank((time.perf_counter() - began) / count)

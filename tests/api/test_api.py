@@ -143,7 +143,7 @@ def test_help_gives_each_recipes_value_and_no_single_default(capsys):
     with pytest.raises(SystemExit):
         dispatch(["pretrain", "--help"])
     text = " ".join(capsys.readouterr().out.replace("│", " ").split())
-    assert "Multiplies the channels of every block. (paper, fast: 1; cpu, demo: 0.25)" in text
+    assert "Multiplies the channels of every block. (paper, fast, quick: 1; cpu, demo: 0.25)" in text
 
 
 def test_photos_are_prepared_fitted_and_classified(pretrained, tmp_path):

@@ -135,14 +135,14 @@ def test_a_joined_run_has_seen_the_classes_of_each(pretrained, glyphs, tmp_path)
             api.evaluate(api.join([pretrained, other], out=tmp_path / f"joined{size}"))
 
 
-def test_the_list_has_everything_with_its_paper_and_the_manual_has_the_list(tmp_path, monkeypatch):
-    rows = json.loads(command("list", "--json"))
+def test_the_catalogue_has_everything_with_its_paper_and_is_in_the_manual(tmp_path, monkeypatch):
+    rows = json.loads(command("catalogue", "--json"))
     assert [row["name"] for row in rows] == [*METHODS.shipped(), *HEADS.shipped(), "bdc"]
     assert all(row["paper"] and row["summary"] and row["description"] for row in rows)
-    assert command("list", "--format", "markdown") in (Path(__file__).parents[2] / "docs/list.md").read_text()
+    assert command("catalogue", "--format", "markdown") in (Path(__file__).parents[2] / "docs/catalogue.md").read_text()
 
     own = '"""Mine."""\nfrom fsldist.heads import R2D2\nclass Mine(R2D2):\n    def __init__(self, x=2): pass'
     monkeypatch.syspath_prepend(write_files(tmp_path, {"fsldist_heads/listed.py": own}))
-    assert command("list", "listed").split("\n\n") == ["listed, a head: trains", "Mine.", "Settings: x=2\n"]
+    assert command("catalogue", "listed").split("\n\n") == ["listed, a head: trains", "Mine.", "Settings: x=2\n"]
     with pytest.raises(UserError, match="deepemd"):
-        command("list", "deepend")
+        command("catalogue", "deepend")

@@ -13,6 +13,7 @@ from fsldist.common.errors import UserError
 from fsldist.evaluation import episodes
 from fsldist.evaluation.head_choice import HEADS
 from fsldist.runs.results import load_results
+from fsldist.training.recipes import changed_recipe, load_recipe
 from tests.helpers import command, evaluate, tiny_run, write_files
 
 OPTIONS = {
@@ -92,6 +93,8 @@ def test_auroc_counts_ties_as_half_and_confidence_is_not_rounded_away():
 
 
 def test_what_a_protocol_decides_cannot_be_given(run, glyphs, tmp_path):
+    recipe = changed_recipe(load_recipe("pretrain", "paper"), {"protocol": "all-way", "test_episodes": 300}, "test")
+    assert (recipe.val_episodes, recipe.test_episodes) == (100, 300)
     with pytest.raises(UserError, match="--shots would have no effect"):
         evaluate(run, "--protocol", "variable", "--shots", 5)
     with pytest.raises(UserError, match="ways would have no effect"):

@@ -80,3 +80,8 @@ def test_a_backbone_uses_them_only_to_train_in_bf16(backbone, calls, monkeypatch
         assert (network(images) - expected).norm() < 0.05 * expected.norm()
         network.eval()(images)
     assert len(used) == calls
+
+    torch.func.replace_all_batch_norm_modules_(network.train())
+    with torch.autocast("cpu"):
+        assert torch.func.grad(lambda x: network(x).float().square().sum())(images).any()
+    assert len(used) == calls

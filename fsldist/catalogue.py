@@ -9,7 +9,7 @@ from fsldist.cli.parsing import parse, run
 from fsldist.cli.printing import TableFormat, format_of
 from fsldist.common.messages import show
 from fsldist.common.tables import Table, as_csv
-from fsldist.settings.options import ListOptions
+from fsldist.settings.options import CatalogueOptions
 
 TITLES = {
     "method": "Methods, for --method",
@@ -38,8 +38,8 @@ def _table(kind: str, rows: Sequence[dict[str, Any]], is_brief: bool) -> Table:
 
 
 def main(arguments: Sequence[str]) -> None:
-    options, printing = parse("list", __doc__, arguments, list=ListOptions, printing=TableFormat)
-    rows, form = api.list_methods(**options), format_of(printing)
+    options, printing = parse("catalogue", __doc__, arguments, catalogue=CatalogueOptions, printing=TableFormat)
+    rows, form = api.catalogue(**options), format_of(printing)
     if form == "json":
         print(json.dumps(rows, indent=2))
     elif form == "csv":
