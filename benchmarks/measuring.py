@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from fsldist.common.hardware import default_device
-from fsldist.models.packed_linear import pack_linear_layers
+from fsldist.models.packed_layers import pack_layers
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def product_rate(bf16: bool) -> float:
     layer = torch.nn.Sequential(torch.nn.Linear(side, side, dtype=matrix.dtype)).requires_grad_(False)
     ways = [lambda: matrix @ matrix]
     if matrix.is_cpu and not bf16:
-        pack_linear_layers(layer)
+        pack_layers(layer)
         ways.append(lambda: layer(matrix))
     return 2 * side**3 / min(seconds(way, 0.5) for way in ways)
 

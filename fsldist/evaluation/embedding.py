@@ -26,7 +26,7 @@ from fsldist.heads.base import unit
 from fsldist.models.architecture import build_backbones
 from fsldist.models.backbone import channels_last
 from fsldist.models.conv_norm import fold_batch_norm
-from fsldist.models.packed_linear import pack_linear_layers
+from fsldist.models.packed_layers import pack_layers
 
 COPY_JITTER = 0.4
 LEAST_CROP_AREA = 0.5
@@ -54,7 +54,7 @@ class Embedder(nn.Module):
         """For inference alone: it may then have no gradient, and cannot be exported."""
         channels_last(self, device)
         if device.type == "cpu":
-            pack_linear_layers(self)
+            pack_layers(self)
         return self
 
     def forward(self, images: Tensor, augmentation: Tensor | None = None) -> Tensor:

@@ -78,6 +78,6 @@ def descriptors(maps: Tensor) -> Tensor:
 def pool(maps: Tensor, pooling: Pooling, dtype: torch.dtype) -> Tensor:
     """[images, channels, height, width] to [images, 1, features]."""
     if pooling == "mean":
-        return maps.mean(dim=(2, 3), dtype=dtype)[:, None]
+        return descriptors(maps).mean(dim=1, keepdim=True, dtype=dtype)  # So its gradient is channels-last.
     vectors = maps.amax(dim=(2, 3)) if pooling == "max" else maps.flatten(1)
     return vectors.to(dtype)[:, None]
