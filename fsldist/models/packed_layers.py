@@ -23,8 +23,10 @@ class PackedLinear(nn.Module):
         self.applies_gelu = False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        activation = ("gelu", [], "none") if self.applies_gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed, self.packed_bias, *activation)
+        activation, approximation = ("gelu", "none") if self.applies_gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(
+            inputs.to(self.dtype), self.packed, self.packed_bias, activation, [], approximation
+        )
 
 
 class PlainAttention(nn.Module):
