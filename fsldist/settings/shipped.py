@@ -41,7 +41,7 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
             validate_untrained=False,
         ),
         "quick": PretrainRecipe(
-            method="baseline++,scale=10",
+            method="baseline++,scale=10.0",
             minutes=30,
             backbone=QUICK_RESNET,
             networks=("local",),
