@@ -1,6 +1,5 @@
 """python -m benchmarks.photos: how good a classifier from a few photos is, by backbone and head."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,20 +10,17 @@ import tyro
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from benchmarks.features import features_by_class
 from fsldist.cli.parsing import run
-from fsldist.common.hardware import default_device
 from fsldist.data.locate import locate
-from fsldist.data.manifest import Split
-from fsldist.data.shards import read_images
-from fsldist.evaluation.embedding import Embedder
+from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.provenance import Provenance
-from fsldist.heads import Head
-from fsldist.inference.classifier import choose_head
-from fsldist.inference.decision import FittedHead, hold_out
-from fsldist.inference.photos import Photo, Reading, holding
-from fsldist.inference.pipeline import stream
-from fsldist.inference.scenes import find_scenes
+from fsldist.inference.decision import HeldOut
+from fsldist.inference.fitted_head import FittedHead
+from fsldist.inference.fitting import choose_head, fitted, trained_head
+from fsldist.inference.photos import Reading
+from fsldist.inference.score import calibration_bins, calibration_error
 from fsldist.inference.support import Member, Support
 
 MOST_IMAGES = 30
@@ -45,49 +41,30 @@ class Options:
     draws: int = 10
 
 
-def _features(model: Model, local: bool, split: Split) -> list[list[tuple[str, Tensor]]]:
-    """The perceptual hash and the features of each class's first images, as `fit` makes them."""
-    files = (content for shard in split.shards for content in read_images(split.root, shard))
-    by_class = [list(itertools.islice(files, count))[:MOST_IMAGES] for count in split.counts]
-    photos = (Photo(None, holding(content)) for content in itertools.chain(*by_class))
-    extractor = Embedder(model, local, unit_length=True).tuned_for(default_device())
-    outcomes = stream(photos, Reading(model.transform), default_device(), extractor, hashed=True)
-    found = ((decoded.perceptual_hash, features) for decoded, features in outcomes)
-    return [list(itertools.islice(found, len(contents))) for contents in by_class]
-
-
-def _calibration_error(confidence: Tensor, correct: Tensor) -> float:
-    """The expected one, over ten bins of equal width."""
-    bins = (10 * confidence).long().clamp_max(9)
-    return float(torch.zeros(10).index_add(0, bins, confidence - correct.float()).abs().sum() / len(bins))
-
-
-def _draw(head: Head, pool: list[list[tuple[str, Tensor]]], classes: int, seed: int) -> list[float]:
+def _draw(model: Model, choice: HeadChoice, pool: list[Tensor], classes: int, seed: int) -> list[float]:
     generator = np.random.default_rng(seed)
-    shuffled = [[pool[y][n] for n in generator.permutation(len(pool[y]))] for y in generator.permutation(len(pool))]
-    features = [torch.stack([each for _, each in photos]) for photos in shuffled]
+    features = [pool[y][generator.permutation(len(pool[y]))] for y in generator.permutation(len(pool))]
     known, unseen = features[:classes], torch.cat(features[classes:])
 
-    def fitted(counts: Sequence[int]) -> tuple[Support, FittedHead, Tensor, Tensor]:
-        photos = [
-            (Member(y, str(n), "", shuffled[y][n][0]), known[y][n])
-            for y, count in enumerate(counts)
-            for n in range(count)
-        ]
-        support, rest = Support.of(photos), [images[max(counts) :] for images in known]
-        truth = torch.repeat_interleave(torch.tensor(list(map(len, rest))))
-        return support, FittedHead.on(head, support.features, support.labels), torch.cat(rest), truth
+    def fit(counts: Sequence[int]) -> tuple[FittedHead, HeldOut, Tensor, Tensor]:
+        photos = [(Member(y, str(n), ""), known[y][n]) for y, count in enumerate(counts) for n in range(count)]
+        support, rest = Support.of(photos, choice.kind.uses_descriptors), [x[max(counts) :] for x in known]
+        contents = fitted(model, Reading(model.transform), choice, support, torch.arange(len(photos)), True)
+        head = FittedHead.on(model.head(contents.head), support.features, support.labels)
+        return head, contents.held_out, torch.cat(rest), torch.repeat_interleave(torch.tensor(list(map(len, rest))))
 
-    _, uneven, rest, truth = fitted([(1, 3, 12)[n % 3] for n in range(classes)])
+    uneven, _, rest, truth = fit([(1, 3, 12)[n % 3] for n in range(classes)])
     uneven_accuracy = (uneven.logits(rest).argmax(dim=1) == truth).float().mean()
-    support, even, rest, truth = fitted([5] * classes)
-    held_out = hold_out(head, support, find_scenes(support), torch.device("cpu"))
+    even, held_out, rest, truth = fit([5] * classes)
     confidence, answers = (held_out.scale * even.logits(rest)).softmax(dim=1).max(dim=1)
     familiarity = even.familiarity(rest), even.familiarity(unseen)
     rejected = [(each < held_out.threshold(REJECTION_RATE)).float().mean() for each in familiarity]
     area = roc_auc_score([1] * len(rest) + [0] * len(unseen), torch.cat(familiarity))
-    accuracy, error = (answers == truth).float().mean(), _calibration_error(confidence, answers == truth)
-    return [100 * share for share in (float(accuracy), float(uneven_accuracy), error, *map(float, rejected), area)]
+    accuracy, error = (
+        (answers == truth).float().mean(),
+        calibration_error(calibration_bins(confidence, answers == truth)),
+    )
+    return [100 * float(accuracy), 100 * float(uneven_accuracy), error, *(100 * float(x) for x in (*rejected, area))]
 
 
 @torch.no_grad()
@@ -96,13 +73,12 @@ def main(arguments: Sequence[str]) -> None:
     split = locate(options.data).split(options.split)
     print(f"| model | head | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
     for trained in map(Provenance, options.models):
-        model, features = trained.model(), dict[bool, list[list[tuple[str, Tensor]]]]()
+        model = trained.model()
         for text in options.heads:
-            head = model.head(choice := choose_head(trained, text))
-            if (local := head.uses_descriptors) not in features:
-                features[local] = _features(model, local, split)
+            choice = choose_head(model, text, trained_head(trained, text))
+            pool = features_by_class(split, MOST_IMAGES, model, choice.kind.uses_descriptors)
             means = np.mean(
-                [_draw(head, features[local], options.classes, seed) for seed in range(options.draws)], axis=0
+                [_draw(model, choice, pool, options.classes, seed) for seed in range(options.draws)], axis=0
             )
             print(
                 f"| {trained.title()} | {text or choice.name} | {' | '.join(f'{x:.1f}' for x in means)} |", flush=True

@@ -20,6 +20,8 @@ COMMANDS = {
     "catalogue": "list the methods and heads, with their settings and papers",
     "fit": "make a classifier from a few photos a class",
     "predict": "classify images with it",
+    "score": "score it on labelled photos",
+    "photos": "list the photos that it holds",
     "export": "write it as ONNX",
     "cache": "show or clear the cache of decoded images and downloads",
 }

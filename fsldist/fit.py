@@ -1,4 +1,4 @@
-"""Make a classifier from a few photos a class, with no training, or change the photos of one."""
+"""Make a classifier from a few photos a class, or change the photos or the head of one."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,10 @@ def main(arguments: Sequence[str]) -> None:
     (options,) = parse("fit", __doc__, arguments, fit=FitOptions)
     classifier, out = api.fit(**options), output_file(options["out"] or options["update"])
     counts = f"{len(classifier.classes):,} classes from {len(classifier.photos):,} photos"
-    show(f"Wrote {out}: {counts}, with the {classifier.head.name} head.\n{classifier.review}")
+    show(f"Wrote {out}: {counts}, with the {classifier.head.name} head.")
+    if classifier.finetuning:
+        show(str(classifier.finetuning))
+    show(str(classifier.review))
     if classifier.test_score:
         show(str(classifier.test_score))
 

@@ -1,4 +1,4 @@
-"""Write one HTML page with the results, figures and settings of runs."""
+"""Write one HTML page with the results, figures and settings of runs, or with a classifier's score on --photos."""
 
 from collections.abc import Sequence
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fsldist.common.errors import UserError
 
 if TYPE_CHECKING:
-    from fsldist.api.classifying import export, fit, predict
+    from fsldist.api.classifying import export, fit, photos, predict, score
     from fsldist.api.listing import catalogue
     from fsldist.api.preparing import cache, prepare
     from fsldist.api.runs import Run, convert, episodes, features, join, open_run
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Run", "UserError", "cache", "catalogue", "compare", "convert", "episodes", "evaluate", "export",
-    "features", "fit", "join", "metatrain", "open_run", "predict", "prepare", "pretrain", "report",
-    "study", "table", "tune",
+    "features", "fit", "join", "metatrain", "open_run", "photos", "predict", "prepare", "pretrain", "report",
+    "score", "study", "table", "tune",
 ]  # fmt: skip
 
 _MODULES = {
-    "classifying": ("export", "fit", "predict"),
+    "classifying": ("export", "fit", "photos", "predict", "score"),
     "listing": ("catalogue",),
     "preparing": ("cache", "prepare"),
     "runs": ("Run", "convert", "episodes", "features", "join", "open_run"),

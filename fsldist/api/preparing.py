@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fsldist.api.arguments import taking
 from fsldist.common.errors import UserError
-from fsldist.common.storage import Location, cache_folder, exclusive, output_location
+from fsldist.common.storage import Location, cache_folder, exclusive, local_copy, output_location
 from fsldist.data import preparation
 from fsldist.data.audit import Audit
 from fsldist.data.cards import benchmark_names, load_card
@@ -39,9 +39,11 @@ class Prepared:
 @taking(PrepareOptions)
 def prepare(options: PrepareOptions) -> Prepared:
     """Turns images into WebDataset shards with a manifest, split by class into train, val and test."""
-    if "://" in str(options.source):
-        raise UserError(f"The source must be on a local disk. Copy {options.source} to one first.")
-    source = Path(options.source).expanduser()
+    with local_copy(str(options.source)) as source:
+        return _prepare(source, options)
+
+
+def _prepare(source: Path, options: PrepareOptions) -> Prepared:
     is_download = options.source in benchmark_names() and not source.exists()
     benchmark = options.benchmark or (options.source if is_download else None)
     if benchmark and options.splits:

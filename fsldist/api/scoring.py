@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from fsldist.api.arguments import taking, text_of
@@ -20,8 +20,10 @@ from fsldist.evaluation.provenance import Provenance, Scoring
 from fsldist.evaluation.statistics import summary
 from fsldist.figures.outputs import ReportFiles
 from fsldist.runtime.evaluate_run import evaluate_runs
-from fsldist.settings.options import CompareOptions, EpisodeOptions, EvaluateOptions, ReportOptions
+from fsldist.settings.options import CompareOptions, EpisodeOptions, EvaluateOptions, ReportOptions, SourceOptions
 from fsldist.settings.recipe import DECIDED_BY_PROTOCOL, Protocol
+
+OF_A_CLASSIFIER = ("photos", "skip_fitted", "out", "replace", *(field.name for field in fields(SourceOptions)))
 
 
 @taking(EvaluateOptions)
@@ -55,7 +57,7 @@ def table(rows: Sequence[Row], format: Format = "terminal") -> str:
 
 @taking(ReportOptions)
 def report(options: ReportOptions) -> Path:
-    """Writes one HTML page with the results, figures and settings of runs, and returns its path."""
+    """Writes one HTML page of runs' results, figures and settings, or of a classifier's score. Returns its path."""
     for module in ("matplotlib", "sklearn", "jinja2"):
         require(module, "figures", "A report")
     if not (page := str(options.out)).lower().endswith(".html") or "://" in page:
@@ -63,6 +65,35 @@ def report(options: ReportOptions) -> Path:
     out = ReportFiles(output_file(page), output_file(f"{page[:-5]}-files"))
     if not options.replace:
         out.check()
+    content, files = _of_a_classifier(options) if options.photos else _of_runs(options)
+    if not options.replace:
+        out.check()  # Again, as drawing takes minutes.
+    out.write(content, files)
+    return out.page
+
+
+def _of_a_classifier(options: ReportOptions) -> tuple[bytes, dict[str, bytes]]:
+    from fsldist.api.classifying import score  # Late, as the other commands here need neither.
+    from fsldist.figures.score_page import score_files
+
+    of_runs = ReportOptions(runs=options.runs, **{name: getattr(options, name) for name in OF_A_CLASSIFIER})
+    if len(options.runs) > 1 or any(
+        _listed(value) != _listed(vars(of_runs)[name]) for name, value in vars(options).items()
+    ):
+        raise UserError("With --photos, give one classifier's file. The options of runs and episodes do not apply.")
+    (file,) = options.runs
+    reading = {name: getattr(options, name) for name in OF_A_CLASSIFIER if name not in ("out", "replace")}
+    return score_files(Path(file).name, score(file, **reading))
+
+
+def _listed(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _of_runs(options: ReportOptions) -> tuple[bytes, dict[str, bytes]]:
+    for source in map(Path, options.runs):
+        if source.is_file() and source.suffix == ".fsl":
+            raise UserError(f"A report on the classifier {source} needs labelled photos. Name them with --photos.")
     experiments, *on_other_data = (_experiments(options, data) for data in _test_sets(options))
     if any(isinstance(seeds[0], FeatureFile) for seeds in experiments.values()):
         raise UserError("A report draws images, which a file of features lacks. Use `compare`.")
@@ -79,11 +110,7 @@ def report(options: ReportOptions) -> Path:
 
     from fsldist.figures.gallery import report_files  # Late, as it needs the extra.
 
-    content, files = report_files(experiments, contenders, groups, options.figures, options.episodes)
-    if not options.replace:
-        out.check()  # Again, as drawing takes minutes.
-    out.write(content, files)
-    return out.page
+    return report_files(experiments, contenders, groups, options.figures, options.episodes)
 
 
 def score_contest(contenders: Sequence[Contender], episodes: int, actors: int | None) -> list[Row]:

@@ -4,25 +4,28 @@ import fcntl
 import functools
 import os
 import re
+import shutil
 import stat
+import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
 import platformdirs
 
 from fsldist.common.errors import UserError
-from fsldist.common.messages import say
+from fsldist.common.messages import progress, say
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
 
 LOCK = ".lock"
+DOWNLOADS_AT_ONCE = 8
 
 
 @functools.cache
@@ -85,6 +88,13 @@ class Location:
         names = (entry.base_name for entry in entries)
         return sorted(name for name in names if name not in (LOCK, ".DS_Store") and not name.endswith(".partial"))
 
+    def files(self) -> list[str]:
+        """The relative paths of the files in a folder, at any depth."""
+        from pyarrow.fs import FileSelector
+
+        entries = self.filesystem.get_file_info(FileSelector(self.path, recursive=True))
+        return sorted(entry.path.removeprefix(self.path).lstrip("/") for entry in entries if entry.is_file)
+
     def open(self) -> Any:
         return self.filesystem.open_input_file(self.path)
 
@@ -115,6 +125,40 @@ class Location:
             self.filesystem.delete_file(self.path)
         elif self.exists():
             self.filesystem.delete_dir(self.path)
+
+
+@contextmanager
+def local_copy(place: "str | Path | Location") -> Iterator[Path]:
+    """A file or folder on this disk. One in an object store is downloaded, for as long as the block lasts."""
+    if (location := Location.of(place)).is_local:
+        yield Path(str(place).removeprefix("file://")).expanduser()
+        return
+    shown = without_keys(str(location))
+    if not location.exists():
+        raise UserError(f"{shown} does not exist.")
+    is_file = location.info().is_file
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="source-", dir=cache_folder()) as folder:
+        root = Path(folder, PurePosixPath(location.path).name)
+        targets = {location: root} if is_file else {location / name: root / name for name in location.files()}
+        # A key is any text, and may spell a path that leads elsewhere.
+        if any(".." in target.relative_to(folder).parts for target in targets.values()):
+            raise UserError(f"{shown} has a name with `..` in it, which cannot be a file's.")
+        with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool, progress("Downloading file", len(targets)) as advance:
+            for done, _ in enumerate(pool.map(_download, targets, targets.values()), start=1):
+                advance(done)
+        yield root
+
+
+def _download(source: Location, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open() as opened, target.open("wb") as file:
+        shutil.copyfileobj(opened, file, 1 << 24)
+
+
+def without_keys(uri: str) -> str:
+    """For showing. A URI may hold a secret, before its host or among its options."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri)
 
 
 def _open_locked(path: Path, needs_lock: bool) -> IO[bytes]:

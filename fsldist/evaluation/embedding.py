@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fsldist.common.hardware import Precision, autocast, default_device, usable_gpus, uses_bf16, without_tf32
+from fsldist.common.hardware import autocast, default_device, usable_gpus, uses_bf16, without_tf32
 from fsldist.common.memory import in_batches_that_fit
 from fsldist.common.parallel import ahead
 from fsldist.data.augment import Augmentation, Pixels
@@ -44,26 +44,35 @@ class Embedder(nn.Module):
         """With `unit_length`, pooled features have it, so that one head's settings suit any backbone."""
         super().__init__()
         self.local, self.unit_length = local, unit_length and not local
+        self.bf16 = False
         self.pixels = Pixels(model.size)
         self.backbones = {name: model.backbone(name) for name in model.networks}
         self.networks = nn.ModuleList(self.backbones.values())  # By number: the exporter cannot spell `.global`.
         fold_batch_norm(self.eval())
         self.requires_grad_(False)
 
-    def tuned_for(self, device: torch.device) -> Self:
+    def tuned_for(self, device: torch.device, bf16: bool = False) -> Self:
         """For inference alone: it may then have no gradient, and cannot be exported."""
         channels_last(self, device)
+        self.bf16 = bf16
         if device.type == "cpu":
-            pack_layers(self)
+            pack_layers(self, bf16)
         return self
 
     def forward(self, images: Tensor, augmentation: Tensor | None = None) -> Tensor:
         inputs = self.pixels(images, augmentation)
-        with without_tf32(inputs.is_cuda):  # Where bf16 is wanted, autocast is on.
-            features = [backbone.image_features(inputs, self.local).float() for backbone in self.backbones.values()]
-        # Each network has unit length before they are joined, so that both count alike.
-        joined = features[0] if len(features) == 1 else torch.cat([unit(feature) for feature in features], dim=2)
-        return unit(joined) if self.unit_length else joined
+        with autocast(inputs.device, True) if self.bf16 else without_tf32(inputs.is_cuda):
+            features = self.features(inputs)
+        return unit(joined(features)) if self.unit_length else joined(features)
+
+    def features(self, inputs: Tensor) -> list[Tensor]:
+        """Of each network."""
+        return [backbone.image_features(inputs, self.local) for backbone in self.backbones.values()]
+
+
+def joined(features: list[Tensor]) -> Tensor:
+    """In fp32. Each of several networks has unit length first, so that all count alike."""
+    return features[0].float() if len(features) == 1 else torch.cat([unit(each.float()) for each in features], dim=2)
 
 
 def images_per_batch(size: int) -> int:
@@ -84,10 +93,11 @@ class FeatureRequest:
     """Rows count only each n-th image of the split, and only those are decoded."""
 
 
-def precision_here(wanted: Precision, _part: object = None) -> str:
-    """Of the networks at test. It is fp32 on the CPU, so that a stored run scores the same on every processor."""
+def precision_here(model: Model, _part: object = None) -> str:
+    """Of the networks at test. On a CPU only timm's get bf16, so that our own score the same on every processor."""
     device = default_device()
-    return "bf16" if device.type == "cuda" and uses_bf16(device, "fp32" if wanted == "fp32" else "auto") else "fp32"
+    may_be_bf16 = model.precision != "fp32" and (device.type == "cuda" or model.is_from_timm)
+    return "bf16" if may_be_bf16 and uses_bf16(device, "auto") else "fp32"
 
 
 def embed(job: FeatureRequest, rows: Rows) -> NDArray[np.float32]:
@@ -98,7 +108,7 @@ def embed(job: FeatureRequest, rows: Rows) -> NDArray[np.float32]:
 @torch.inference_mode()
 def _embed(job: FeatureRequest, rows: Rows, batch_size: int) -> NDArray[np.float32]:
     device = default_device()
-    embedder = Embedder(job.model, job.local).tuned_for(device)
+    embedder = Embedder(job.model, job.local).tuned_for(device, precision_here(job.model) == "bf16")
     tested = decoded(job.split, job.model.transform, job.every)
     crop_from = training_transform(job.split, job.model.size)
     if job.copy:
@@ -125,7 +135,7 @@ def _embed(job: FeatureRequest, rows: Rows, batch_size: int) -> NDArray[np.float
     # On the host, since those of a whole split may be too many for a GPU.
     features = torch.empty(len(rows), *job.model.feature_shape(job.local))
     starts = range(0, len(rows), batch_size)
-    with autocast(device, precision_here(job.model.precision) == "bf16"), ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1) as reader:
         for start, images in zip(starts, ahead(lambda start: reader.submit(read, start), starts, 1), strict=True):
             first, *others = views(*images)
             features[start : start + batch_size] = sum(others, first) / (1 + len(others)) if others else first

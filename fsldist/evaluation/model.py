@@ -69,6 +69,10 @@ class Model:
         return any(network.trained_elsewhere for network in self.networks.values())
 
     @property
+    def is_from_timm(self) -> bool:
+        return all(network.pretrained for network in self.networks.values())
+
+    @property
     def preprocessing(self) -> dict[str, Any] | None:
         """A pretrained model's own. The networks of one model have the same."""
         return next((network.preprocessing for network in self.networks.values()), None)

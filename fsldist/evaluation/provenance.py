@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +10,7 @@ from fsldist.common.errors import UserError, listing, unknown
 from fsldist.common.hardware import Precision
 from fsldist.common.messages import say
 from fsldist.common.notices import Notice, notify
-from fsldist.common.storage import Location
+from fsldist.common.storage import Location, without_keys
 from fsldist.data.locate import locate
 from fsldist.data.manifest import Dataset, Split, open_dataset
 from fsldist.data.sampling import EpisodeSampler
@@ -49,8 +48,12 @@ class Provenance:
     """Where the run's training data is now. None: where it was."""
     precision: Precision | None = None
     """Of its networks at test. None: its recipe's."""
+    weights: str | None = None
+    """A file of a pretrained backbone's weights, in place of their download."""
 
     def __post_init__(self) -> None:
+        if self.weights and self.run:
+            raise UserError(f"--weights is for timm backbones. {self.source} has its own.")
         if self.record and self.size not in (None, self.record.size):
             raise UserError(f"{self.source} was trained at {self.record.size} pixels. --size is for timm backbones.")
 
@@ -66,7 +69,7 @@ class Provenance:
         """The last `depth` folders of its path. Tables are passed on, so where it lies is no part of them."""
         if not self.run:
             return without_folders(self.source, depth)
-        place = re.sub(r"^.*://([^/]*@)?|\?.*", "", str(self.run.root))  # A URI may hold a key.
+        place = without_keys(str(self.run.root)).rpartition("://")[2]
         return _last_folders(place, depth)
 
     @functools.cached_property
@@ -182,7 +185,7 @@ class Provenance:
             model = Model.of(self.record, Checkpoint.load(self.run.chosen()), networks)
             self._tell_of_edited_code(self.record, model)
             return replace(model, precision=self.precision or model.precision)
-        architecture, weights, size = fetch(self.source, self.input_size if self.data else self.size)
+        architecture, weights, size = fetch(self.source, self.input_size if self.data else self.size, file=self.weights)
         weights_by_network = {ONLY_NETWORK: as_arrays(weights)}
         return Model({ONLY_NETWORK: architecture}, weights_by_network, size, 0, precision=self.precision or "auto")
 

@@ -31,7 +31,8 @@ def feature_budget() -> int:
 
 
 def conditions_of(model: Model, tasks: Sequence[Task], episodes: int, pool: Pool) -> list[Conditions]:
-    (precision,) = pool.map(precision_here, model.precision, [None])  # The pool may have a GPU, and this process none.
+    # The pool may have a GPU, and this process none.
+    (precision,) = pool.map(precision_here, _without_weights(model), [None])
     return [task.conditions(model, episodes, precision) for task in tasks]
 
 

@@ -1,15 +1,12 @@
-"""The report: one HTML page that needs no other file, and runs no script."""
+"""The page of a report on runs."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
-
-import jinja2
 
 from fsldist.common.tables import Table
 from fsldist.evaluation.provenance import Provenance, without_folders
 from fsldist.figures.picture import Picture
+from fsldist.figures.templates import rendered
 from fsldist.training.recipes import without_effect
 
 
@@ -34,7 +31,4 @@ def settings(experiments: dict[str, list[Provenance]]) -> Table:
 def page(
     results: Sequence[Table], experiments: dict[str, list[Provenance]], pictures: dict[str, dict[str, Picture]]
 ) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["embedded"] = lambda picture: base64.b64encode(picture.encoded("svg")).decode()
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(results=results, settings=settings(experiments), pictures=pictures)
+    return rendered("page.html", results=results, settings=settings(experiments), pictures=pictures)

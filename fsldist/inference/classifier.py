@@ -2,85 +2,67 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from fsldist.common.errors import UserError, listing
-from fsldist.common.hardware import default_device
+from fsldist.common.errors import UserError
+from fsldist.common.hardware import Precision, default_device
 from fsldist.common.messages import progress, say
 from fsldist.common.plugins import name_of_class
 from fsldist.common.storage import updating
 from fsldist.data.sources.sample import Hints, Nested
-from fsldist.evaluation.embedding import Embedder
 from fsldist.evaluation.head_choice import HeadChoice
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.provenance import Provenance
+from fsldist.heads.base import positive
 from fsldist.inference import regions, stored
-from fsldist.inference.decision import FittedHead, hold_out
+from fsldist.inference.embedding import Splits, embedded, tuned_extractor
+from fsldist.inference.extractor import Extractor, directions_of
 from fsldist.inference.file_kind import require_classifier, require_exportable
+from fsldist.inference.finetuning import Finetuning, finetuned, in_memory
+from fsldist.inference.fitted_head import FittedHead, uses_details
+from fsldist.inference.fitting import choose_head, fitted, support_and_scenes, trained_head
 from fsldist.inference.labelled import Labels, labelled_photos
-from fsldist.inference.labels import Label, as_label
+from fsldist.inference.labelling import worth_labelling
+from fsldist.inference.labels import Label, as_label, spelling
 from fsldist.inference.limits import check_count
 from fsldist.inference.onnx_export import check_size, export
-from fsldist.inference.photos import Images, Photo, Reading, photos_in
-from fsldist.inference.pipeline import Processed, stream
+from fsldist.inference.photos import Images, Photo, Reading, photos_in, whole_photo
+from fsldist.inference.pipeline import Decoded, stream
+from fsldist.inference.prediction import Prediction
 from fsldist.inference.review import Review
-from fsldist.inference.scenes import find_scenes
-from fsldist.inference.split_score import SplitScore
-from fsldist.inference.support import Member, Support
-from fsldist.settings.arguments import parse_choice
+from fsldist.inference.score import Score, checked_score, scored
+from fsldist.inference.support import Embedded, Member
+from fsldist.settings.options import FitOptions
 
 File = str | os.PathLike[str]
-Embedded = list[tuple[Member, Tensor]]
-# Both were chosen by measurement: see docs/accuracy.md.
 DEFAULT_MODEL = "timm:vit_small_patch14_dinov2.lvd142m"
-DEFAULT_HEAD = "simpleshot"
+"""It was chosen by measurement: see docs/accuracy.md."""
 
 
-@dataclass(frozen=True)
-class Prediction:
-    path: str | None
-    label: Label | None = None
-    """None where the image is unknown or unreadable."""
-    probability: float | None = None
-    """Of the likeliest class, given that the image is of one of the classes."""
-    unknown: bool = False
-    likeliest: Label | None = None
-    error: str | None = None
-
-
-def choose_head(provenance: Provenance, text: str | None) -> HeadChoice:
-    """An episodic run keeps the head that it was trained through. No query may sway another's answer."""
-    name, given = parse_choice(text or "")
-    head = provenance.head(name) if provenance.recipe.trained_head else HeadChoice(name or DEFAULT_HEAD)
-    head = head.changed(**head.kind.classifier_settings, inductive=head.takes("inductive") or None).changed(**given)
-    if head.centre or head.crops > 1 or head.support_copies:
-        raise UserError("A classifier has no centring, crops or augmented copies. They are for `evaluate`.")
-    if head.uses_images:
-        raise UserError(f"The {head.name} head takes images, and a classifier keeps only its photos' features.")
-    return head
+class _Seen(NamedTuple):
+    decoded: Decoded
+    logits: Tensor
+    familiarity: Tensor
+    direction: Tensor
 
 
 class Classifier:
     """A backbone, a head and the features of a few photos a class. Make one with `fit` or `load`."""
 
-    contents: stored.Contents
-    test_score: SplitScore | None = None
+    test_score: Score | None = None
     """On the test split of the source that was last fitted or added, if that has one."""
+    finetuning: Finetuning | None = None
+    """What came of `fit` with `finetune`."""
 
-    def __init__(self, model: Model, head: HeadChoice, reading_of_format_1: bool = False) -> None:
-        self.model, self.head, self.device = model, head, default_device()
-        self._reading = Reading(model.transform, reading_of_format_1)
-        self._head = model.head(head).to(self.device)
-        if self._head.transductive:
-            raise UserError(f"The {head.name} head is transductive: an image's answer would depend on the others sent.")
-        self._extractor = Embedder(model, self._head.uses_descriptors, unit_length=True).tuned_for(self.device)
+    def __init__(self, contents: stored.Contents) -> None:
+        self.contents, self.device = contents, default_device()
         self._descriptions: dict[Path, str] = {}  # Of each file that it has read or written, as it was then.
 
     @classmethod
@@ -90,9 +72,13 @@ class Classifier:
         labels: Labels = None,
         *,
         model: File = DEFAULT_MODEL,
+        weights: File | None = None,
         head: str | type | None = None,
         network: str = "both",
         size: int | None = None,
+        precision: Precision = "auto",
+        finetune: bool = False,
+        finetune_steps: int = FitOptions.finetune_steps,
         nested: Nested | None = None,
         label_column: str | None = None,
         channels: Literal["rgb", "bgr"] | None = None,
@@ -101,13 +87,30 @@ class Classifier:
     ) -> Self:
         """photos: a source as `fsldist fit` reads it, a dict from class to images, or images with their `labels`.
 
-        model: a run or `timm:NAME`. head: as `fsldist evaluate --head`.
+        model: a run or `timm:NAME`. weights: a file of the latter's. head: `auto`, or as `fsldist evaluate --head`.
         """
-        provenance = Provenance(os.fspath(model) if isinstance(model, os.PathLike) else str(model), size=size)
-        choice = choose_head(provenance, name_of_class(head) if isinstance(head, type) else head)
-        classifier = cls(provenance.model(provenance.networks(network)), choice)
-        given = labelled_photos(photos, labels, Hints(nested=nested, label_column=label_column, channels=channels))
-        classifier._settle(*classifier._embed(given, 0, skip_unreadable), distinct_photos)
+        positive(finetune_steps=finetune_steps)
+        source = os.fspath(model) if isinstance(model, os.PathLike) else str(model)
+        provenance = Provenance(source, size=size, weights=str(Path(weights).expanduser()) if weights else None)
+        networks = provenance.model(provenance.networks(network))
+        networks = replace(networks, precision=precision if networks.is_from_timm else "fp32")
+        choice = choose_head(networks, _text_of(head), trained_head(provenance, _text_of(head)))
+        reading, local = Reading(whole_photo(networks.transform)), choice.kind.uses_descriptors
+
+        hints = Hints(nested=nested, label_column=label_column, channels=channels)
+        given: Iterable[Photo] = labelled_photos(photos, labels, hints)
+        if finetune:
+            given = list(in_memory(given, reading))
+        extractor = tuned_extractor(networks, local, details=True)
+        to_fit, test = _with_photos_to_fit(embedded(given, reading, extractor, skip_unreadable), 0)
+        support, scenes = support_and_scenes(to_fit, local, distinct_photos)
+        classifier = cls(fitted(networks, reading, choice, support, scenes, distinct_photos))
+        if finetune:
+            classifier.contents, classifier.finetuning = finetuned(classifier.contents, given, finetune_steps)
+            if classifier.finetuning.kept and test:
+                of_test = [photo for photo in given if photo.is_for_test and isinstance(photo.read(), Tensor)]
+                test = embedded(of_test, reading, classifier._extractor).test
+        classifier.test_score = classifier._scored(test) if test else None
         return classifier
 
     def update(
@@ -116,21 +119,44 @@ class Classifier:
         labels: Labels = None,
         *,
         remove: Sequence[Label] | Label = (),
+        head: str | type | None = None,
         nested: Nested | None = None,
         label_column: str | None = None,
         channels: Literal["rgb", "bgr"] | None = None,
         distinct_photos: bool | None = None,
         skip_unreadable: bool = False,
     ) -> Self:
-        """Removes the named classes and photos, then adds `photos`. Only those are embedded."""
+        """Removes the named classes and photos, adds `photos`, and takes another `head`. Only new photos are embedded.
+
+        Nothing changes unless all of it works.
+        """
+        old, local = self.contents, self.contents.support.local
+        choice = choose_head(old.model, _text_of(head), old.head)
+        if choice.kind.uses_descriptors != local:
+            has, needs = ("feature maps", "pooled features")[:: 1 if local else -1]
+            raise UserError(f"The {choice.name} head needs {needs}, and this classifier holds {has}. Fit it anew.")
         names = remove if isinstance(remove, Iterable) and not isinstance(remove, str) else [remove]
-        kept = self.contents.support.without([as_label(name) for name in names])
-        known = tuple(map(str, self.classes))
-        hints = Hints(nested=nested, label_column=label_column, channels=channels, known_classes=known)
-        given = [] if photos is None else labelled_photos(photos, labels, hints)
-        added, test = self._embed(given, len(kept), skip_unreadable)
-        self._settle(kept + added, test, self.contents.distinct_photos if distinct_photos is None else distinct_photos)
+        kept, new = old.support.without([as_label(name) for name in names]), Splits([], [])
+        if photos is not None:
+            known = tuple(map(str, self.classes))
+            hints = Hints(nested=nested, label_column=label_column, channels=channels, known_classes=known)
+            given, extractor = labelled_photos(photos, labels, hints), tuned_extractor(old.model, local, details=True)
+            new = _with_photos_to_fit(embedded(given, old.reading, extractor, skip_unreadable, len(kept)), len(kept))
+        is_distinct = old.distinct_photos if distinct_photos is None else distinct_photos
+        support, scenes = support_and_scenes(kept + new.to_fit, local, is_distinct)
+        updated = Classifier(fitted(old.model, old.reading, choice, support, scenes, is_distinct))
+        self.test_score, self.contents = updated._scored(new.test) if new.test else None, updated.contents
+        for made_from_the_old in ("_head", "_extractor"):
+            self.__dict__.pop(made_from_the_old, None)
         return self
+
+    @property
+    def model(self) -> Model:
+        return self.contents.model
+
+    @property
+    def head(self) -> HeadChoice:
+        return self.contents.head
 
     @property
     def classes(self) -> list[Label]:
@@ -145,26 +171,71 @@ class Classifier:
     def review(self) -> Review:
         return Review.of(self.contents.support, self.contents.held_out)
 
-    def predict(self, images: Images, unknown: float | None = None) -> list[Prediction]:
+    def predict(self, images: Images, unknown: float | None = None, top: int = 1) -> list[Prediction]:
         """One for each image. With `unknown`, at most about that share of the classes' own images is rejected."""
-        return list(self.stream(images, unknown))
+        return list(self.stream(images, unknown, top))
 
-    def stream(self, images: Images, unknown: float | None = None) -> Iterator[Prediction]:
+    def stream(self, images: Images, unknown: float | None = None, top: int = 1) -> Iterator[Prediction]:
         """As `predict`, one after another and in bounded memory."""
-        threshold = -torch.inf if unknown is None else self.contents.held_out.threshold(unknown)
-        return (self._prediction(outcome, threshold) for outcome in self._scored(photos_in(images)))
+        answer = self._answering(unknown, top)
+        return map(answer, self._seen(images))
+
+    def worth_labelling(
+        self, images: Images, count: int, unknown: float | None = None, top: int = 1
+    ) -> list[Prediction]:
+        """Those of the images whose labels should help most, the most doubtful first. The unreadable ones follow."""
+        positive(count=count)
+        answer, known = self._answering(unknown, top), {member.pixel_hash for member in self.contents.support.members}
+        unreadable = []
+
+        def new_photos() -> Iterator[tuple[Prediction, Tensor, Tensor]]:
+            with progress("Classifying photo", None) as advance:
+                for number, seen in enumerate(self._seen(images, hashed=True), start=1):
+                    if seen.decoded.error:
+                        unreadable.append(answer(seen))
+                    elif seen.decoded.pixel_hash not in known:
+                        known.add(seen.decoded.pixel_hash)
+                        yield answer(seen), seen.logits.softmax(dim=0), seen.direction
+                    advance(number)
+
+        return worth_labelling(new_photos(), count) + unreadable
+
+    def score(
+        self,
+        photos: Images,
+        labels: Labels = None,
+        *,
+        skip_fitted: bool = False,
+        nested: Nested | None = None,
+        label_column: str | None = None,
+        channels: Literal["rgb", "bgr"] | None = None,
+        skip_unreadable: bool = False,
+    ) -> Score:
+        """On labelled photos, given as to `fit`. Of a source with splits, only the test split is scored."""
+        known, pictures = tuple(map(str, self.classes)), dict[str, bytes]()
+        hints = Hints(nested=nested, label_column=label_column, channels=channels, known_classes=known)
+
+        @torch.no_grad()
+        def keep_picture_if_wrong(photo: Photo, member: Member, features: Tensor) -> None:
+            answer = self.contents.support.classes[self._logits_of(features[None]).argmax()]
+            if spelling(answer) != spelling(member.label):
+                pictures[member.pixel_hash] = photo.thumbnail()
+
+        given = (photo._replace(is_for_test=True) for photo in labelled_photos(photos, labels, hints, to_score=True))
+        splits = embedded(given, self.contents.reading, self._extractor, skip_unreadable, on_each=keep_picture_if_wrong)
+        return checked_score(self._scored(splits.test, pictures), self.classes, skip_fitted)
 
     def logits(self, images: Images) -> Tensor:
         """[images, classes], calibrated. An unreadable image is an error."""
-        rows = [_readable(outcome)[:-1] for outcome in self._scored(photos_in(images))]
+        rows = [_readable(seen).logits for seen in self._seen(images)]
         return torch.stack(rows) if rows else torch.empty(0, len(self.classes))
 
     def regions(self, image: Images) -> Image.Image:
         """The image as the network sees it, beside a copy that is bright where it speaks for its class."""
         if len(photos := list(photos_in(image))) != 1:
             raise UserError(f"Regions are drawn for one image, not {len(photos)}.")
-        _readable(next(self._scored(photos)))
-        return regions.drawn(torch.tensor(photos[0].pixels(self._reading)).permute(2, 0, 1) / 255, self.logits)
+        _readable(next(self._seen(photos)))
+        return regions.drawn(torch.tensor(photos[0].pixels(self.contents.reading)).permute(2, 0, 1) / 255, self.logits)
 
     def save(self, file: File, *, replace: bool = False) -> None:
         """Without `replace`, a classifier that is there is replaced only if nothing is lost unawares."""
@@ -190,98 +261,82 @@ class Classifier:
     @classmethod
     def load(cls, file: File) -> Self:
         path = Path(file).expanduser()
-        description, contents = require_classifier(path), stored.load(path)
-        classifier = cls(contents.model, contents.head, contents.reading_of_format_1)
-        classifier.contents, classifier._descriptions[path.resolve()] = contents, description
+        description, classifier = require_classifier(path), cls(stored.load(path))
+        classifier._descriptions[path.resolve()] = description
         return classifier
 
     def export(self, file: File, *, replace: bool = False) -> None:
         """As ONNX, with normalisation and head inside. Without `replace`, only an earlier export is replaced."""
         require_exportable(path := Path(file).expanduser().resolve(), replace)
         check_size(self.contents)
-        extractor = Embedder(self.model, self._head.uses_descriptors, unit_length=True)
-        export(self.contents, extractor, self._conditioned(torch.device("cpu")), path)
-
-    def _embed(self, photos: Iterable[Photo], held: int, skip_unreadable: bool) -> tuple[Embedded, Embedded]:
-        """The photos to fit on, and those of the test split."""
-        to_fit, test, failures = Embedded(), Embedded(), []
-        with progress("Embedding photo", None) as advance:
-            for decoded, features in stream(photos, self._reading, self.device, self._extractor, hashed=True):
-                photo, error, pixel_hash, perceptual_hash = decoded
-                if error or photo.label is None:
-                    failures.append(f"{photo.name!r}: {error}")
-                    continue
-                member = Member(
-                    photo.label, pixel_hash, photo.name or f"{photo.label}/{pixel_hash[:8]}", perceptual_hash
-                )
-                (test if photo.is_for_test else to_fit).append((member, features))
-                count = max(held + len(to_fit), len(test))
-                check_count("photos", count)
-                check_count("local descriptors", count * len(features))
-                advance(len(to_fit) + len(test))
-        if failures and not skip_unreadable:
-            raise UserError(
-                f"{len(failures)} photo(s) cannot be used:{listing(failures)}\n--skip-unreadable goes on without them."
-            )
-        if failures:
-            say(f"{len(failures)} photo(s) are left out:{listing(failures, len(failures))}")
-        if test and not to_fit:
-            say("The source has only a test split, so that is fitted on. A later score on it would mean nothing.")
-            check_count("photos", held + len(test))
-            return test, []
-        return to_fit, test
+        head = self._head_on(torch.device("cpu"))
+        export(self.contents, Extractor(self.model, self.contents.support.local, uses_details(head.head)), head, path)
 
     @torch.no_grad()
-    def _settle(self, photos: Embedded, test: Embedded, distinct_photos: bool) -> None:
-        """Nothing changes unless all of it works."""
-        support = Support.of(photos)
-        if copies := len(photos) - len(support.members):
-            say(f"{copies} photo(s) are in their class already, and count once.")
-        scenes = torch.arange(len(support.members)) if distinct_photos else find_scenes(support)
-        held_out, kept, score = hold_out(self._head, support, scenes, self.device), {}, None
-        whole = FittedHead.on(self._head, support.features.to(self.device), support.labels.to(self.device))
-        if not self._head.uses_descriptors:
-            kept = {name: t.cpu().clone() for name, t in (whole.state | {"class directions": whole.directions}).items()}
-        if test:
-            score = SplitScore.of(test, support, lambda x: whole.logits(x.to(self.device)), distinct_photos)
-        self.contents = stored.Contents(
-            self.model, self.head, support, held_out, kept, distinct_photos, self._reading.of_format_1
-        )
-        self.test_score = score
-        self.__dict__.pop("_ready", None)
-
-    @torch.no_grad()
-    def _conditioned(self, device: torch.device) -> FittedHead:
+    def _head_on(self, device: torch.device) -> FittedHead:
         head, support = self.model.head(self.head).to(device), self.contents.support
         if state := {name: t.to(device).contiguous() for name, t in self.contents.conditioned.items()}:
             return FittedHead(head, state, state.pop("class directions"))
         return FittedHead.on(head, support.features.to(device), support.labels.to(device))
 
     @functools.cached_property
-    def _ready(self) -> FittedHead:
-        return self._conditioned(self.device)
+    def _head(self) -> FittedHead:
+        return self._head_on(self.device)
 
-    def _scored(self, photos: Iterable[Photo]) -> Iterator[Processed]:
-        """The values are the calibrated logits, and then the familiarity."""
-        conditioned, scale = self._ready, float(self.contents.held_out.scale)
+    @functools.cached_property
+    def _extractor(self) -> Extractor:
+        return tuned_extractor(self.model, self.contents.support.local, uses_details(self._head.head))
+
+    def _logits_of(self, features: Tensor) -> Tensor:
+        return float(self.contents.held_out.scale) * self._head.logits(features.to(self.device))
+
+    @torch.no_grad()
+    def _scored(self, test: Embedded, pictures: dict[str, bytes] | None = None) -> Score:
+        return scored(test, self.contents.support, self._logits_of, self.contents.distinct_photos, pictures)
+
+    def _seen(self, images: Images, hashed: bool = False) -> Iterator[_Seen]:
+        head, extractor, classes = self._head, self._extractor, len(self.contents.support.classes)
+        scale = float(self.contents.held_out.scale)
 
         def work(pixels: Tensor) -> Tensor:
-            features = self._extractor(pixels)
-            return torch.cat([scale * conditioned.logits(features), conditioned.familiarity(features)[:, None]], dim=1)
+            features = extractor(pixels)
+            parts = (
+                scale * head.logits(features),
+                head.familiarity(features)[:, None],
+                directions_of(features, extractor.local),
+            )
+            return torch.cat(parts, dim=1)
 
-        return stream(photos, self._reading, self.device, work)
+        outcomes = stream(photos_in(images), self.contents.reading, self.device, work, hashed)
+        return (_Seen(decoded, *values.tensor_split([classes, classes + 1])) for decoded, values in outcomes)
 
-    def _prediction(self, outcome: Processed, threshold: float) -> Prediction:
-        decoded, values = outcome
-        if decoded.error:
-            return Prediction(decoded.photo.name, error=decoded.error)
-        probability, number = values[:-1].softmax(dim=0).max(dim=0)
-        likeliest, unknown = self.contents.support.classes[number], float(values[-1]) < threshold
-        return Prediction(decoded.photo.name, None if unknown else likeliest, float(probability), unknown, likeliest)
+    def _answering(self, unknown: float | None, top: int) -> Callable[[_Seen], Prediction]:
+        positive(top=top)
+        threshold = -torch.inf if unknown is None else self.contents.held_out.threshold(unknown)
+        classes = self.classes
+
+        def answer(seen: _Seen) -> Prediction:
+            name, error = seen.decoded.photo.name, seen.decoded.error
+            if error:
+                return Prediction(name, error=error)
+            return Prediction.of(name, seen.logits, classes, float(seen.familiarity) < threshold, top)
+
+        return answer
 
 
-def _readable(outcome: Processed) -> Tensor:
-    decoded, values = outcome
-    if decoded.error:
-        raise UserError(f"Cannot read {decoded.photo.name!r}: {decoded.error}")
-    return values
+def _text_of(head: str | type | None) -> str | None:
+    return name_of_class(head) if isinstance(head, type) else head
+
+
+def _with_photos_to_fit(splits: Splits, held: int) -> Splits:
+    if splits.to_fit or not splits.test:
+        return splits
+    say("The source has only a test split, so that is fitted on. A later score on it would mean nothing.")
+    check_count("photos", held + len(splits.test))
+    return Splits(splits.test, [])
+
+
+def _readable(seen: _Seen) -> _Seen:
+    if seen.decoded.error:
+        raise UserError(f"Cannot read {seen.decoded.photo.name!r}: {seen.decoded.error}")
+    return seen

@@ -1,44 +1,19 @@
-"""From features to answers: a head on a support set, with the scale and the thresholds of its held-out photos."""
+"""What a classifier's held-out photos give it: the scale of its logits, and its thresholds for unknown photos."""
 
 import functools
 import math
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
-from fsldist.heads.base import Head, State, class_means, unit
-from fsldist.inference.folds import Folds
-from fsldist.inference.support import Support
+from fsldist.heads.base import Head
+from fsldist.inference.calibration import calibrated_scale
+from fsldist.inference.trials import Answers, Trials
 
 LEAST_TO_CALIBRATE = 10
-
-
-@dataclass(frozen=True)
-class FittedHead:
-    head: Head
-    state: State
-    directions: Tensor
-    """[classes, channels]: of each class's mean pooled feature."""
-
-    @classmethod
-    def on(cls, head: Head, features: Tensor, labels: Tensor) -> "FittedHead":
-        members = labels[None, :, None] == torch.arange(int(labels.max()) + 1, device=labels.device)
-        head.check(members, features.shape[1])
-        directions = unit(class_means(unit(features.mean(dim=1))[None], members))[0]
-        with torch.set_grad_enabled(head.needs_gradients):
-            state = head.condition(features[None], members)
-        return cls(head, {name: tensor.detach() for name, tensor in state.items()}, directions)
-
-    def logits(self, features: Tensor) -> Tensor:
-        with torch.enable_grad() if self.head.needs_gradients else nullcontext():
-            return self.head.classify(self.state, features[None])[0].detach()
-
-    def familiarity(self, features: Tensor) -> Tensor:
-        """The cosine to the nearest class, by which a photo of no class is told."""
-        return (unit(features.mean(dim=1)) @ self.directions.T).amax(dim=1)
+MOST_LOGITS_TO_CALIBRATE = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -111,54 +86,29 @@ def _needed(rate: float) -> tuple[int, int]:
     return math.ceil(1 / rate - 1e-9) - 1, math.ceil(0.5 / rate - 1e-9) - 1
 
 
-def hold_out(head: Head, support: Support, scenes: Tensor, device: torch.device) -> HeldOut:
-    features, labels = support.features.to(device), support.labels.to(device)
-    folds = Folds.of(support.labels, scenes)
-    plan = list(folds)
-    rows = torch.tensor([row for fold in plan for row in fold.tried.tolist()], dtype=torch.long)
-    stands_in = torch.tensor([fold.stands_in for fold in plan for _ in range(len(fold.tried))], dtype=torch.bool)
-    logits, familiarity = features.new_zeros(len(rows), len(folds.counts)), features.new_zeros(len(rows))
-    done = 0
-    for fold in plan:
-        kept, tried, part = ~fold.left_out, features[fold.tried], slice(done, done + len(fold.tried))
-        rest = FittedHead.on(head, features[kept], labels[kept])
-        logits[part], familiarity[part], done = rest.logits(tried), rest.familiarity(tried), part.stop
-    if not logits.isfinite().all():
-        raise UserError("The head gives logits that are not finite.")
-    truth, count = labels[rows], folds.effective_count()
-    weights = folds.weights(rows, stands_in, logits.argmax(dim=1).cpu())
-    is_calibrated = len(scenes[rows].unique()) >= LEAST_TO_CALIBRATE
-    scale = calibrated_scale(logits, truth, weights.to(logits), count) if is_calibrated else 1.0
-    probabilities = (logits * scale).softmax(dim=1)
-    best, answers = probabilities.max(dim=1)
+def hold_out(head: Head, trials: Trials) -> HeldOut:
+    """Where all logits together would be too many, the scale comes from a sample, and a second pass applies it."""
+    every = max(1, math.ceil(trials.count * len(trials.folds.counts) / MOST_LOGITS_TO_CALIBRATE))
+    sample, count, scale = trials.all_answers(head, every), trials.folds.effective_count(), 1.0
+    if len(trials.scenes[sample.rows].unique()) >= LEAST_TO_CALIBRATE:
+        scale = calibrated_scale(sample.logits, trials.labels[sample.rows], trials.weights(sample), count)
+
+    def without_logits(some: Answers) -> tuple[Tensor, ...]:
+        probabilities = (some.logits * scale).softmax(dim=1)
+        own = probabilities.gather(1, trials.labels[some.rows, None])[:, 0]
+        return some.rows, some.stands_in, some.familiarity, own, *probabilities.max(dim=1)
+
+    parts = map(without_logits, [sample] if every == 1 else trials.answers(head))
+    rows, stands_in, familiarity, own, best, answers = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
     return HeldOut(
         rows=rows,
-        answers=answers.cpu(),
-        answer_probability=best.cpu(),
-        own_probability=probabilities.gather(1, truth[:, None])[:, 0].cpu(),
-        familiarity=familiarity.cpu(),
+        answers=answers,
+        answer_probability=best,
+        own_probability=own,
+        familiarity=familiarity,
         stands_in=stands_in,
-        weights=weights,
+        weights=trials.folds.weights(rows, stands_in, answers),
         effective_count=torch.tensor(count, dtype=torch.float64),
-        scenes=scenes,
+        scenes=trials.scenes,
         scale=torch.tensor(scale),
     )
-
-
-def calibrated_scale(logits: Tensor, labels: Tensor, weights: Tensor, count: float) -> float:
-    """The factor on the logits with the least cross-entropy. The weights sum to 1, and are worth `count` photos.
-
-    As in Platt's scaling, a label is believed only at (n + 1) / (n + 2), or n right answers would mean certainty.
-    The doubt goes to the strongest rival.
-    """
-    own = logits.gather(1, labels[:, None])
-    rival = logits.scatter(1, labels[:, None], -torch.inf).amax(dim=1, keepdim=True)
-    relative, doubt = logits - own, 1 / (count + 2)
-    expected = doubt * float((rival - own)[:, 0] @ weights)
-    spread = float(relative.std()) or 1.0
-    low, high = 1e-3 / spread, 1e4 / spread
-    for _ in range(24):  # The cross-entropy is convex in the factor, so its slope has one root.
-        middle = (low * high) ** 0.5
-        slope = float(((relative * middle).softmax(dim=1) * relative).sum(dim=1) @ weights) - expected
-        low, high = (low, middle) if slope > 0 else (middle, high)
-    return (low * high) ** 0.5

@@ -32,6 +32,11 @@ def as_label(given: object) -> Label:
     return clean(str(given))
 
 
+def spelling(label: Label) -> str:
+    """Two labels that share it cannot be different classes."""
+    return str(label).casefold().strip()
+
+
 def label_order(label: Label) -> tuple[bool, Label]:
     """Numbers by their value, and then names."""
     return isinstance(label, str), label

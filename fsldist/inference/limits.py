@@ -2,7 +2,9 @@
 
 from fsldist.common.errors import UserError
 
-LIMITS = {"photos": 50_000, "classes": 5_000, "local descriptors": 250_000}
+LIMITS = {"photos": 50_000, "classes": 5_000, "local descriptors": 250_000, "pixels to fine-tune on": 10**9}
+MOST_PHOTOS_WITH_DETAILS = 5_000
+"""Past it a classifier keeps pooled features alone, which take a seventeenth of the room."""
 MOST_ONNX_BYTES = 2**31 - 2**24
 """Of weights: an ONNX file is one protobuf message, of under 2 GiB, and the graph takes some."""
 

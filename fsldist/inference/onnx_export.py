@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fsldist.common.errors import UserError
 from fsldist.common.storage import replacing
-from fsldist.inference.decision import FittedHead
+from fsldist.inference.fitted_head import FittedHead
 from fsldist.inference.limits import check_onnx_bytes
 from fsldist.inference.stored import Contents, preprocessing
 
@@ -67,7 +67,7 @@ def export(contents: Contents, extractor: nn.Module, conditioned: FittedHead, pa
     metadata = {
         "classes": contents.support.classes,
         "size": size,
-        "preprocessing": preprocessing(contents.model.transform),
+        "preprocessing": preprocessing(contents.reading.transform),
         "calibrated": held_out.is_calibrated,
         "unknown_below": {rate: held_out.threshold(rate) for rate in RATES if held_out.can_reject(rate)},
     }

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fsldist.common.memory import in_batches_that_fit
@@ -80,12 +81,14 @@ def _decode(batch: list[Photo], count: int, reading: Reading, hashed: bool) -> t
             decoded.append(Decoded(photo, str(error)))
             continue
         if hashed:
-            rounded = image.round()
-            pixel_hash = hashlib.sha256(rounded.astype(np.uint8).data).hexdigest()[:32]
-            decoded.append(Decoded(photo, None, pixel_hash, perceptual_hash(rounded)))
+            decoded.append(Decoded(photo, None, pixel_hash(image), perceptual_hash(image.round())))
         else:
             decoded.append(Decoded(photo))
     return decoded, torch.from_numpy(pixels)
+
+
+def pixel_hash(pixels: NDArray[np.float32]) -> str:
+    return hashlib.sha256(pixels.round().astype(np.uint8, order="C").data).hexdigest()[:32]
 
 
 def _on_threads(

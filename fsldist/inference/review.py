@@ -48,7 +48,7 @@ class Review:
         # A class that stands in needs a larger one as its rival, and a few classes cannot speak for many.
         if tried and (not held_out.stands_in.any() or len(untried) < len(tried_classes) ** 2):
             accuracy = 100 * (1 - float(held_out.weights[held_out.answers != support.labels[held_out.rows]].sum()))
-            interval = _interval(accuracy, float(held_out.effective_count))
+            interval = binomial_interval(accuracy, float(held_out.effective_count))
         return cls(
             tried=len(tried),
             accuracy=accuracy,
@@ -90,7 +90,7 @@ class Review:
         return "\n".join(lines + [f"{title}:{listing(items)}" for title, items in lists.items() if items])
 
 
-def _interval(accuracy: float, count: float) -> tuple[float, float]:
+def binomial_interval(accuracy: float, count: float) -> tuple[float, float]:
     """Clopper and Pearson's, in percent, for a share of `count` photos."""
     from scipy.special import betaincinv
 

@@ -10,12 +10,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from fsldist.heads.base import unit
+from fsldist.common.messages import progress
+from fsldist.inference.extractor import directions_of
 from fsldist.inference.perceptual_hash import likeness
 from fsldist.inference.support import Support
 
 NEIGHBOURS = 3
 ROWS_AT_ONCE = 256
+PAIRS_AT_ONCE = 4096
 MARGIN = 0.05
 """By how much a pair's likeness must exceed that of photos of different classes, if its features are the same."""
 MARGIN_PER_DISTANCE = 0.4
@@ -46,7 +48,15 @@ class _Judge:
         usual_likeness = float(alike.nanmedian().nan_to_num(0).clamp(*USUAL_LIKENESS))
         return cls(hashes, directions, max(1 - float(cosines.median()), 1e-6), usual_likeness)
 
-    def are_near(self, pairs: Tensor) -> Tensor:
+    def near_ones(self, pairs: Tensor) -> Tensor:
+        found = []
+        with progress("Comparing pair", len(pairs)) as advance:
+            for some in pairs.split(PAIRS_AT_ONCE):
+                found.append(some[self._are_near(some)])
+                advance(PAIRS_AT_ONCE * (len(found) - 1) + len(some))
+        return torch.cat(found)
+
+    def _are_near(self, pairs: Tensor) -> Tensor:
         first, second = self.directions[pairs[:, 0]], self.directions[pairs[:, 1]]
         distance = (1 - (first * second).sum(dim=1)) / self.usual_distance
         margin = (MARGIN + MARGIN_PER_DISTANCE * distance).clamp(LEAST_MARGIN, MOST_MARGIN)
@@ -65,14 +75,14 @@ def find_scenes(support: Support) -> Tensor:
     """[photos]: for each, the first row of its scene."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    directions, labels = unit(support.features.mean(dim=1)), support.labels
+    directions, labels = directions_of(support.features, support.local), support.labels
     judge, joined = _Judge.of(support, directions), DisjointSet(range(len(labels)))
     scenes = rows = torch.arange(len(labels))
     judged = set[tuple[int, int]]()
     # A long burst's frames have only each other as neighbours, so a scene that has grown looks again, past itself.
     while new := sorted(_neighbours(rows, directions, labels, scenes) - judged):
         judged.update(new)
-        near = torch.cat([pairs[judge.are_near(pairs)] for pairs in torch.tensor(new).split(16 * ROWS_AT_ONCE)])
+        near = judge.near_ones(torch.tensor(new))
         if not len(near):
             break
         for first, second in near.tolist():

@@ -17,29 +17,31 @@ from fsldist.common.storage import replacing
 from fsldist.data.transforms import Transform
 from fsldist.evaluation.head_choice import HEADS, HeadChoice
 from fsldist.evaluation.model import Model, as_arrays, as_tensors, backbone_code
+from fsldist.inference.blend.head import AUTO, BlendChoice
 from fsldist.inference.decision import HeldOut
 from fsldist.inference.file_kind import KEY, require_classifier
+from fsldist.inference.photos import Reading, whole_photo
 from fsldist.inference.support import Member, Support
 from fsldist.models.architecture import Architecture
 from fsldist.runs.checkpoints import under
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
 class Contents:
     model: Model
+    reading: Reading
     head: HeadChoice
     support: Support
     held_out: HeldOut
     conditioned: dict[str, Tensor]
     """What spares `predict` a fit. It is empty for a head on descriptors, where it would double the file."""
     distinct_photos: bool
-    reading_of_format_1: bool
 
 
 def preprocessing(transform: Transform) -> dict[str, Any]:
-    """For other programs. `load` takes it from the networks."""
+    """For other programs. `load` takes it from the networks and `whole_photo`."""
     return {
         "centre_crop_of_shorter_side": transform.crop,
         "squash": transform.squash,
@@ -54,8 +56,10 @@ def save(contents: Contents, path: Path) -> None:
         "format": FORMAT_VERSION,
         "classes": support.classes,
         "size": model.size,
-        "preprocessing": preprocessing(model.transform) | {"mean": MEAN, "std": STD},
-        "reading_of_format_1": contents.reading_of_format_1,
+        "preprocessing": preprocessing(contents.reading.transform) | {"mean": MEAN, "std": STD},
+        "reading_of_format_1": contents.reading.of_format_1,
+        "whole_photo": contents.reading.transform == whole_photo(model.transform),
+        "precision": model.precision,
         "distinct_photos": contents.distinct_photos,
         "networks": {name: asdict(architecture) for name, architecture in model.networks.items()},
         "step": model.step,
@@ -94,12 +98,14 @@ def _hash_of_weights(model: Model) -> bytes:
 def load(path: Path) -> Contents:
     try:
         description = json.loads(require_classifier(path))
-        if description["format"] != 1:
+        if description["format"] not in (1, 2):
             check_format(path, description["format"], FORMAT_VERSION)
         # Copies: they then outlive the file, and are aligned as before saving, on which the order of sums depends.
         tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
         if description["format"] == 1:
             _upgrade_format_1(description, tensors)
+        if description["format"] in (1, 2):
+            description |= {"whole_photo": False, "precision": "fp32"}
         networks = {name: Architecture(**each) for name, each in description["networks"].items()}
         heads = {name.split("/")[1] for name in tensors if name.startswith("heads/")}
         model = Model(
@@ -108,18 +114,23 @@ def load(path: Path) -> Contents:
             description["size"],
             description["step"],
             {name: as_arrays(under(f"heads/{name}/", tensors)) for name in heads},
+            description["precision"],
         )
-        support = Support([Member(**photo) for photo in description["photos"]], tensors["support/features"])
-        held_out = HeldOut(**under("held_out/", tensors))
-        head, conditioned = HeadChoice(**description["head"]), under("conditioned/", tensors)
+        # A user's own head may have that name too. It then has code.
+        is_blend = description["head"]["name"] == AUTO and description.get("code", {}).get("head", "") is None
+        head = (BlendChoice if is_blend else HeadChoice)(**description["head"])
+        members = [Member(**photo) for photo in description["photos"]]
+        support = Support(members, tensors["support/features"], head.kind.uses_descriptors)
+        held_out, conditioned = HeldOut(**under("held_out/", tensors)), under("conditioned/", tensors)
         for what, code in _code(model, head).items():
             if description.get("code", {}).get(what, code) != code:
                 raise UserError(
                     f"The code of your {what} has changed since {path} was fitted, so what it holds of its photos no "
                     "longer fits. Put that code back, or fit it anew."
                 )
-        settings = {name: description[name] for name in ("distinct_photos", "reading_of_format_1")}
-        return Contents(model, head, support, held_out, conditioned, **settings)
+        transform = whole_photo(model.transform) if description["whole_photo"] else model.transform
+        reading = Reading(transform, description["reading_of_format_1"])
+        return Contents(model, reading, head, support, held_out, conditioned, description["distinct_photos"])
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fsldist.common.errors import UserError, listing, unknown
 from fsldist.data.names import clean
-from fsldist.inference.labels import Label, label_order
-from fsldist.inference.limits import check_count
+from fsldist.inference.labels import Label, label_order, spelling
+from fsldist.inference.limits import MOST_PHOTOS_WITH_DETAILS, check_count
 
 
 class Member(NamedTuple):
@@ -21,10 +21,15 @@ class Member(NamedTuple):
     name: str
     perceptual_hash: str = ""
     """Photos of format 1 have none."""
+    tuned_on: bool = False
+    """Whether the backbone was fine-tuned on it. It then says nothing about new photos."""
 
     @property
     def full_name(self) -> str:
         return f"{self.name}#{self.pixel_hash[:8]}"
+
+
+Embedded = list[tuple[Member, Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +37,12 @@ class Support:
     members: list[Member]
     """By class and then by content, so that the order in which photos came does not matter."""
     features: Tensor
-    """[photos, positions, channels]."""
+    """[photos, positions, channels], as the `Extractor` makes them."""
+    local: bool = False
+    """Whether they are for a head on descriptors."""
 
     @classmethod
-    def of(cls, photos: Iterable[tuple[Member, Tensor]]) -> "Support":
+    def of(cls, photos: Iterable[tuple[Member, Tensor]], local: bool = False) -> "Support":
         """A photo counts once in its class. A label joins an earlier one of the same text, as a folder `7` does 7."""
         labels: dict[str, Label] = {}
         unique: dict[tuple[tuple[bool, Label], str], tuple[Member, Tensor]] = {}
@@ -49,12 +56,14 @@ class Support:
         check_count("classes", len(classes))
         spellings: dict[str, Label] = {}
         for name in classes:
-            if (other := spellings.setdefault(str(name).casefold().strip(), name)) != name:
+            if (other := spellings.setdefault(spelling(name), name)) != name:
                 raise UserError(f"Are {other!r} and {name!r} one class? Give them one name, or two that differ more.")
-        return cls([member for member, _ in ordered], torch.stack([features for _, features in ordered]))
+        # Details are kept only if all photos have them.
+        positions = min(len(x) for _, x in ordered) if local or len(ordered) <= MOST_PHOTOS_WITH_DETAILS else 1
+        return cls([member for member, _ in ordered], torch.stack([x[:positions] for _, x in ordered]), local)
 
     @property
-    def photos(self) -> list[tuple[Member, Tensor]]:
+    def photos(self) -> Embedded:
         return list(zip(self.members, self.features, strict=True))
 
     @functools.cached_property
@@ -72,7 +81,7 @@ class Support:
         uses = Counter([member.name for member in self.members] + list(map(str, self.classes)))
         return [member.name if uses[member.name] == 1 else member.full_name for member in self.members]
 
-    def without(self, names: Sequence[Label]) -> list[tuple[Member, Tensor]]:
+    def without(self, names: Sequence[Label]) -> Embedded:
         """The photos, less the named classes and photos."""
         of_class, of_photo = defaultdict(list), defaultdict(list)
         for row, member in enumerate(self.members):

@@ -35,6 +35,15 @@ class Backbone(nn.Module):
             raise UserError(NEEDS_MAPS)
         return output.to(images.dtype)[:, None]
 
+    def pooled_and_descriptors(self, images: Tensor) -> Tensor:
+        """[images, 1 + positions, channels], from one pass. A backbone that cannot gives the pooled feature alone."""
+        return self.image_features(images, local=False)
+
+
+def followed_by_descriptors(pooled: Tensor, maps: Tensor) -> Tensor:
+    """As `Backbone.pooled_and_descriptors`."""
+    return torch.cat([pooled, descriptors(maps)], dim=1) if pooled.shape[2] == maps.shape[1] else pooled
+
 
 class Renormalise(nn.Module):
     """From fsldist's normalisation of images to the one that a network from elsewhere was trained with."""

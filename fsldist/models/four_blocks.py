@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsldist.models.backbone import Backbone, Pooling, Renormalise, descriptors, pool
+from fsldist.models.backbone import Backbone, Pooling, Renormalise, descriptors, followed_by_descriptors, pool
 from fsldist.models.bdc import BDC
 from fsldist.models.conv_norm import ConvNorm, activated
 
@@ -121,6 +121,10 @@ class FourBlocks(Backbone):
     def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         maps = self(images, progress)
         return descriptors(maps) if local else self.pooled(maps, images.dtype)
+
+    def pooled_and_descriptors(self, images: Tensor) -> Tensor:
+        maps = self(images)
+        return followed_by_descriptors(self.pooled(maps, images.dtype), maps)
 
     def pooled(self, maps: Tensor, dtype: torch.dtype) -> Tensor:
         return self.bdc(maps, dtype) if self.pooling == "bdc" else pool(maps, self.pooling, dtype)

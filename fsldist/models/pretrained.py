@@ -1,7 +1,9 @@
 """Fetches a timm model, and finds the settings with which it serves as a backbone."""
 
+import functools
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,10 +21,12 @@ LARGEST_KEPT_SIZE = 384
 
 
 @torch.no_grad()
-def fetch(backbone: str, size: int | None, download: bool = True) -> tuple[Architecture, dict[str, Tensor], int]:
+def fetch(
+    backbone: str, size: int | None, download: bool = True, file: str | None = None
+) -> tuple[Architecture, dict[str, Tensor], int]:
     """The architecture, weights and input size of `timm:NAME`. With no size, the model's own.
 
-    Without `download` the weights are fresh, for a checkpoint's to replace.
+    Without `download` the weights are fresh, for a checkpoint's to replace. file: weights in place of the download.
     """
     require("timm", "timm", backbone)
     import timm
@@ -30,14 +34,21 @@ def fetch(backbone: str, size: int | None, download: bool = True) -> tuple[Archi
     name = backbone.removeprefix(TIMM)
     if ":" not in name and not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models(pretrained=True))
+    if file and not Path(file).is_file():
+        raise UserError(f"The weights {file} do not exist.")
+    source: dict[str, Any] = {
+        "pretrained": download,
+        "pretrained_cfg_overlay": {"file": file, "custom_load": False} if file else None,
+    }
+    create = functools.partial(timm.create_model, name, num_classes=0, **source)
     try:
-        model = timm.create_model(name, pretrained=download, num_classes=0).eval()
+        model = create().eval()
         config: dict = model.pretrained_cfg  # type: ignore[assignment]
         preprocessing, own_size = _preprocessing(config), config["input_size"][-1]
         size = size or (USUAL_SIZE if download and own_size > LARGEST_KEPT_SIZE else own_size)
         settings, rebuilt = _seeing_all(model, size)
         if settings["fixed_size"] not in (None, own_size):  # timm resamples the position embedding.
-            model = timm.create_model(name, pretrained=download, num_classes=0, img_size=settings["fixed_size"]).eval()
+            model = create(img_size=settings["fixed_size"]).eval()
         rebuilt.model.load_state_dict(model.state_dict())
         if pool := settings["pool"]:
             model.reset_classifier(0, pool)  # type: ignore[operator]

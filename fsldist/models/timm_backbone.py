@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fsldist.common.errors import require, unknown
-from fsldist.models.backbone import Backbone, Renormalise
+from fsldist.models.backbone import Backbone, Renormalise, followed_by_descriptors
 
 
 class TimmBackbone(Backbone):
@@ -54,7 +54,9 @@ class TimmBackbone(Backbone):
         model: Any = self.model
         if self.from_last_stage:
             return model.forward_intermediates(self._inputs(images), indices=1, norm=True, intermediates_only=True)[0]
-        found = model.forward_features(self._inputs(images))
+        return self._as_maps(model.forward_features(self._inputs(images)))
+
+    def _as_maps(self, found: Tensor) -> Tensor:
         if found.ndim == 3:  # Tokens, of which the first stand for no place in the image.
             patches = found[:, getattr(self.model, "num_prefix_tokens", 0) :]
             return patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
@@ -63,6 +65,13 @@ class TimmBackbone(Backbone):
     def image_features(self, images: Tensor, local: bool, progress: Tensor | float = 1.0) -> Tensor:
         """The pooled feature is the model's own, such as a transformer's class token."""
         return super().image_features(images, local) if local else self.model(self._inputs(images))[:, None]
+
+    def pooled_and_descriptors(self, images: Tensor) -> Tensor:
+        if self.from_last_stage:
+            return super().pooled_and_descriptors(images)
+        model: Any = self.model
+        found = model.forward_features(self._inputs(images))
+        return followed_by_descriptors(model.forward_head(found)[:, None], self._as_maps(found))
 
     def _inputs(self, images: Tensor) -> Tensor:
         if self.enlarged_size:

@@ -189,7 +189,11 @@ class CompareOptions(EpisodeOptions):
 
 
 @dataclass(frozen=True)
-class ReportOptions(CompareOptions):
+class ReportOptions(SourceOptions, CompareOptions):
+    photos: Place | None = None
+    """Labelled photos on which to score a classifier, whose file then takes the place of the runs."""
+    skip_fitted: bool = False
+    """With --photos, as in score."""
     out: Place = "report.html"
     """The page. Its figures and tables also go into a folder beside it, named as it is with -files."""
     figures: Sequence[FigureName] = get_args(FigureName)
@@ -264,18 +268,26 @@ class FitOptions(SourceOptions):
     """A folder or archive with a folder for each class, or with a table of labels. Its test split is only scored."""
     model: Place | None = None
     """A run, or timm:NAME for a pretrained backbone. None: DINOv2."""
+    weights: Place | None = None
+    """A file with the timm backbone's weights, in place of their download."""
     out: Place | None = None
     """The classifier's file. None, with --update: that file."""
     replace: bool = False
     """Replace a classifier that is at --out, and so lose what it holds."""
     head: Name | None = None
-    """As in evaluate. None: an episodic run's own, else the one that measured best."""
+    """auto, or as in evaluate. None: an episodic run's own, or with --update the classifier's; else auto."""
     network: str | None = None
     """Of a pretraining run: local or global. None: both."""
     size: InputSize | None = None
     """The input size of a timm backbone. None: its own, or 224 where that is over 384."""
+    precision: Literal["auto", "fp32"] | None = None
+    """Of a timm backbone. None: auto, which is bf16 where the hardware has it."""
+    finetune: bool = False
+    """Adapt the backbone to two thirds of the photos, and keep that if it does better on the others."""
+    finetune_steps: Count = 100
+    """Each takes 16 photos."""
     update: Place | None = None
-    """A classifier to add the photos to. Those that it has are not needed, nor embedded again."""
+    """A classifier whose photos or head to change. Those that it has are not needed, nor embedded again."""
     remove: Sequence[str] = ()
     """With --update, classes and photos (CLASS/FILE) to take out first."""
     distinct_photos: bool = False
@@ -287,11 +299,31 @@ class PredictOptions:
     classifier: Positional[Place]
     """A file from `fsldist fit`."""
     images: Positional[Places]
-    """Files, and folders to search."""
+    """Files, archives, and folders to search: on a disk, or in an object store."""
+    top: Count = 1
+    """How many of the likeliest classes to give."""
+    worth_labelling: Count | None = None
+    """Give only so many of the images: those whose labels should help the classifier most."""
     unknown: Annotated[float, Gt(0), Lt(1)] | None = None
     """Answer "unknown" for images unlike every class, wrongly for about this share of known ones, such as 0.05."""
     regions: Place | None = None
     """A folder in which to draw, for each image, the regions that decided."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(SourceOptions):
+    classifier: Positional[Place] = field(kw_only=False)
+    """A file from `fsldist fit`."""
+    photos: Positional[Place] = field(kw_only=False)
+    """Labelled photos, as `fit` takes them. Of a source with splits, only the test split is scored."""
+    skip_fitted: bool = False
+    """Leave out the photos that the classifier was fitted on, and their near-duplicates. They are else refused."""
+
+
+@dataclass(frozen=True)
+class PhotosOptions:
+    classifier: Positional[Place]
+    """A file from `fsldist fit`."""
 
 
 @dataclass(frozen=True)

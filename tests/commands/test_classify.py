@@ -87,7 +87,8 @@ def test_no_other_file_is_replaced_or_taken_for_a_classifier(fitted, pretrained,
         (["predict", photo, photo], "is not a classifier"),
         (["predict", pretrained.best, photo], "is not a classifier"),
         (["predict", fitted, tmp_path, "--regions", tmp_path / "in"], "would be classified too"),
-        (["fit", tmp_path / "photos", "--update", fitted, "--head", "dn4"], "keeps the classifier's own head"),
+        (["fit", tmp_path / "photos", "--update", fitted, "--head", "dn4"], "needs feature maps"),
+        (["fit", tmp_path / "photos", "--update", fitted, "--size", 64], "keeps the classifier's own size"),
     ]:
         with pytest.raises(UserError, match=message):
             command(*arguments)
@@ -99,7 +100,7 @@ def test_a_cut_or_newer_file_is_named(fitted, tmp_path):
     whole = fitted.read_bytes()
     for content, message in [
         (whole[:-9], "is damaged"),
-        (whole.replace(b'format\\": 2', b'format\\": 3'), "version 3"),
+        (whole.replace(b'format\\": 3', b'format\\": 4'), "version 4"),
     ]:
         fitted.write_bytes(content)
         with pytest.raises(UserError, match=message):

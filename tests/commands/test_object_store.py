@@ -1,21 +1,24 @@
 """Data and runs on S3, against a local server."""
 
 import contextlib
+import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pyarrow.fs
 import pytest
 from moto.server import ThreadedMotoServer
 
+from fsldist import Classifier, api
 from fsldist.common.errors import UserError
 from fsldist.common.storage import Location
 from fsldist.data.manifest import open_dataset
 from fsldist.training.step import Stepper
-from tests.helpers import assert_same_weights, command, evaluate, tiny_run
+from tests.helpers import assert_same_weights, command, evaluate, glyph_photos, tiny_run, write_photos
 
 
 @pytest.fixture
@@ -82,3 +85,19 @@ def test_an_interrupt_during_an_upload_leaves_a_whole_object(bucket, monkeypatch
         file.write(b"new")
     signal.signal(signal.SIGUSR1, earlier_handler)
     assert file.read() == b"new"
+
+
+def test_photos_are_fitted_scored_and_classified_where_they_lie(bucket, pretrained, tmp_path, cold_cache):
+    for folder, first in (("photos", 0), ("new", 50)):
+        write_photos(tmp_path / folder, glyph_photos({"oak": 2, "red elm": 2}, first))
+    shutil.make_archive(tmp_path / "new", "zip", tmp_path / "new")
+    for path in [*tmp_path.glob("*/*/*.png"), tmp_path / "new.zip"]:
+        (Location.of(bucket("")) / str(path.relative_to(tmp_path))).write(path.read_bytes())
+    classifier = api.fit(bucket("photos"), model=str(pretrained.root), distinct_photos=True, out=tmp_path / "file")
+    assert classifier.photos == Classifier.fit(tmp_path / "photos", model=pretrained.root).photos
+    assert classifier.score(bucket("new.zip")).recalls == classifier.score(tmp_path / "new").recalls
+    assert not list(cold_cache.iterdir())
+    for name in ("new", "new.zip", "new/oak/0.png"):
+        found, expected = (classifier.predict(place) for place in (bucket(name), tmp_path / name))
+        assert found == [replace(each, path=each.path.replace(str(tmp_path), "s3://bucket")) for each in expected]
+    assert classifier.predict(bucket("none"))[0].error == "no such file or folder"

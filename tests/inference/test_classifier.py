@@ -14,7 +14,7 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 from fsldist import Classifier
 from fsldist.common.errors import UserError
 from fsldist.evaluation.embedding import Embedder
-from fsldist.inference import limits
+from fsldist.inference import blending, limits
 from fsldist.inference.file_kind import require_exportable
 from tests.helpers import command, file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
 
@@ -37,7 +37,7 @@ def test_folders_images_and_tensors_give_the_same_classifier_and_answers(fit, tm
         assert torch.equal(fit().logits(given), expected)
 
 
-@pytest.mark.parametrize("head", ["logistic", "prototypes", "simpleshot", "ridge", "lda", "dn4", "watf", "frn"])
+@pytest.mark.parametrize("head", ["auto", "logistic", "prototypes", "simpleshot", "ridge", "lda", "dn4", "watf", "frn"])
 def test_an_answer_is_the_same_alone_among_others_and_after_loading(head, fit, tmp_path):
     threads, classifier = torch.get_num_threads(), fit(head=head)
     together = classifier.predict(NEW * 2, unknown=0.3)
@@ -67,7 +67,7 @@ def test_an_update_embeds_only_what_is_new_and_equals_a_fresh_fit(fit, monkeypat
     classifier.predict(NEW)
     with monkeypatch.context() as patch:
         patch.setattr(
-            Embedder, "forward", lambda e, x: embedded.append(int(x.flatten(1).any(1).sum())) or forward(e, x)
+            Embedder, "forward", lambda e, x, _: embedded.append(int(x.flatten(1).any(1).sum())) or forward(e, x)
         )
         classifier.update({"oak": PHOTOS["oak"][1:], "<b>=1+1": PHOTOS["<b>=1+1"]}, remove="gone")
     assert sum(embedded) == 8
@@ -113,20 +113,35 @@ def test_a_stream_reads_only_a_little_ahead(fit):
 @pytest.mark.parametrize(
     "kind",
     [
+        "auto",
         "logistic",
-        "prototypes",
         "watf",
         "frn",
         "timm",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("matching", "meta-baseline", "r2d2", "anil", "finetune", "deepemd", "relation", "feat", "bdc")
+            for name in (
+                "prototypes",
+                "matching",
+                "meta-baseline",
+                "r2d2",
+                "anil",
+                "finetune",
+                "deepemd",
+                "relation",
+                "feat",
+                "bdc",
+            )
         ),
     ],
 )
-def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, glyphs, tmp_path):
+def test_onnx_runtime_gives_the_same_logits_at_batches_of_1_and_7(kind, fit, glyphs, tmp_path, monkeypatch):
+    monkeypatch.setattr(blending, "CANDIDATES", [{"means": 1.0, "kernel": 1.0, "details": 1.0}] * 2)
     if kind == "timm":
-        classifier = Classifier.fit(PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=30)
+        monkeypatch.undo()  # At this size it has no details.
+        classifier = Classifier.fit(
+            PHOTOS, model=write_timm_model(tmp_path / "model", "test_vit")[0], size=30, precision="fp32"
+        )
     elif kind in ("watf", "relation", "feat"):
         classifier = Classifier.fit(PHOTOS, model=tiny_run("metatrain", glyphs, tmp_path / "run", "--head", kind).root)
         assert classifier.head.name == kind

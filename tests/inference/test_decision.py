@@ -9,10 +9,13 @@ from scipy.stats import binomtest, t
 from fsldist.common.errors import UserError
 from fsldist.heads import Prototypes, SimpleShot
 from fsldist.inference import regions
-from fsldist.inference.decision import FittedHead, calibrated_scale, hold_out
+from fsldist.inference.calibration import calibrated_scale
+from fsldist.inference.decision import hold_out
+from fsldist.inference.fitted_head import FittedHead
 from fsldist.inference.folds import Folds
 from fsldist.inference.review import Review
 from fsldist.inference.support import Member, Support
+from fsldist.inference.trials import Trials
 from tests import reference
 
 CPU = torch.device("cpu")
@@ -30,7 +33,7 @@ def support_of(labels, found):
 
 
 def held_out_singly(head, support):
-    return hold_out(head, support, torch.arange(len(support.members)), CPU)
+    return hold_out(head, Trials(support, torch.arange(len(support.members)), CPU))
 
 
 @given(st.lists(st.integers(1, 5), min_size=2, max_size=5), st.integers(0, 1000))
@@ -102,7 +105,7 @@ def test_a_scene_is_never_on_both_sides_and_classes_and_their_scenes_count_alike
     for fold in Folds.of(labels, scenes):
         assert not set(scenes[fold.tried].tolist()) & set(scenes[~fold.left_out].tolist())
         assert len(labels[~fold.left_out].unique()) == len(scene_sizes)
-    held_out = hold_out(SimpleShot(), support_of(labels.tolist(), features(labels, 3, 0)), scenes, CPU)
+    held_out = hold_out(SimpleShot(), Trials(support_of(labels.tolist(), features(labels, 3, 0)), scenes, CPU))
     for scene in scenes.unique():
         count = len(scene_sizes[labels[scene]])
         weight = held_out.weights[(scenes[held_out.rows] == scene) & ~held_out.stands_in].sum()
@@ -128,7 +131,7 @@ def test_no_accuracy_is_given_where_too_few_classes_can_be_tried(counts):
 
 def test_with_few_scenes_the_threshold_is_students_prediction_bound():
     labels, scenes = [0] * 10 + [1] * 10, torch.arange(20) // 2 * 2
-    held_out = hold_out(SimpleShot(), support_of(labels, features(labels, 1, 0)[scenes]), scenes, CPU)
+    held_out = hold_out(SimpleShot(), Trials(support_of(labels, features(labels, 1, 0)[scenes]), scenes, CPU))
     values = held_out.familiarity[::2].double().numpy()
     expected = values.mean() + t.ppf(0.025, 9) * values.std(ddof=1) * (1 + 1 / 10) ** 0.5
     assert held_out.threshold(0.05) == pytest.approx(expected, abs=1e-6)
