@@ -35,7 +35,7 @@ def _write_classes(folder: Path, classes: int) -> Path:
 
 
 @torch.no_grad()
-def _plain_seconds(model: Model, paths: list[Path]) -> float:
+def plain_seconds(model: Model, paths: list[Path]) -> float:
     """For one photo, in a loop over the same networks: Pillow, torchvision's transforms, a batch of one."""
     device, backbones = default_device(), build_backbones(model.networks).eval()
     for name, backbone in backbones.to(device).items():
@@ -63,7 +63,7 @@ def classifying(setting: Setting) -> Iterator[Row]:
     for source in (ours, *setting.models):
         model, file = Provenance(source).model(), setting.fresh_path()
         name = f"{source if model.pretrained else 'a run'}, {model.size} px"
-        flops, plain = forward_flops(build_backbones(model.networks), model.size), _plain_seconds(model, paths)
+        flops, plain = forward_flops(build_backbones(model.networks), model.size), plain_seconds(model, paths)
         timed = functools.partial(_timed, name, flops)
         if source == ours:  # Another backbone would only add the embedding that `predict` is timed for.
             yield timed(

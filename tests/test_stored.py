@@ -77,3 +77,16 @@ def test_a_classifier_keeps_its_threshold_and_its_reading_of_deep_grey(folder):
     assert [classifier.contents.held_out.threshold(rate) for rate in (0.1, 0.2, 0.5)] == lowest[[0, 1, 4]].tolist()
     images = [Image.fromarray(deep), Image.fromarray(np.rint(deep * (255 / 4095)).astype(np.uint8))]
     assert torch.equal(*classifier.logits(images))
+
+
+def test_a_classifier_of_format_2_keeps_its_crop_through_a_new_head_and_a_new_file(tmp_path):
+    folder = Path(__file__).parent / "stored_classifiers"
+    wide = torch.linspace(0, 40, 12 * 3 * 16 * 40).square().sin().abs().view(12, 3, 16, 40)[10:]
+    before, classifier = (
+        json.loads((folder / "format-2-logits.json").read_text()),
+        Classifier.load(folder / "format-2.fsl"),
+    )
+    torch.testing.assert_close(classifier.logits(wide), torch.tensor(before), rtol=0.02, atol=0)
+    classifier.update(head="auto").save(tmp_path / "file")
+    without_its_ends = wide * (abs(torch.arange(40) - 19.5) < 12)
+    assert torch.equal(Classifier.load(tmp_path / "file").logits(without_its_ends), classifier.logits(wide))

@@ -1,7 +1,5 @@
 """Choosing the blend that best foretells the held-out photos."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -34,9 +32,9 @@ def chosen_blend(trials: Trials) -> BlendChoice:
     if len(candidates) == 1 or not trials.count:
         return BlendChoice()
 
-    every, count = math.ceil(trials.count / MOST_ANSWERS), trials.folds.effective_count()
+    plan, count = trials.sample(MOST_ANSWERS), trials.folds.effective_count()
     parts = [name for name in is_usable if is_usable[name]]
-    answers = {name: trials.all_answers(Blend(**{"means": 0} | {name: 1}), every) for name in parts}
+    answers = {name: trials.all_answers(Blend(**{"means": 0} | {name: 1}), plan) for name in parts}
     truth, weights = trials.labels[answers["means"].rows], trials.weights(answers["means"])
 
     def scale_of(logits: Tensor) -> float:

@@ -13,7 +13,7 @@ from fsldist.inference.calibration import calibrated_scale
 from fsldist.inference.trials import Answers, Trials
 
 LEAST_TO_CALIBRATE = 10
-MOST_LOGITS_TO_CALIBRATE = 1 << 23
+MOST_LOGITS_TO_CALIBRATE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def _needed(rate: float) -> tuple[int, int]:
 
 def hold_out(head: Head, trials: Trials) -> HeldOut:
     """Where all logits together would be too many, the scale comes from a sample, and a second pass applies it."""
-    every = max(1, math.ceil(trials.count * len(trials.folds.counts) / MOST_LOGITS_TO_CALIBRATE))
-    sample, count, scale = trials.all_answers(head, every), trials.folds.effective_count(), 1.0
+    plan = trials.sample(MOST_LOGITS_TO_CALIBRATE // len(trials.folds.counts))
+    sample, count, scale = trials.all_answers(head, plan), trials.folds.effective_count(), 1.0
     if len(trials.scenes[sample.rows].unique()) >= LEAST_TO_CALIBRATE:
         scale = calibrated_scale(sample.logits, trials.labels[sample.rows], trials.weights(sample), count)
 
@@ -98,7 +98,7 @@ def hold_out(head: Head, trials: Trials) -> HeldOut:
         own = probabilities.gather(1, trials.labels[some.rows, None])[:, 0]
         return some.rows, some.stands_in, some.familiarity, own, *probabilities.max(dim=1)
 
-    parts = map(without_logits, [sample] if every == 1 else trials.answers(head))
+    parts = map(without_logits, [sample] if plan is trials.plan else trials.answers(head, trials.plan))
     rows, stands_in, familiarity, own, best, answers = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
     return HeldOut(
         rows=rows,

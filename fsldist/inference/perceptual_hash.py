@@ -15,6 +15,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsldist.heads.base import length
+
 FREQUENCIES = 16
 SIDE = 24
 """Of an outline. Its centre, a WINDOW across, is sought in the other at every shift."""
@@ -66,5 +68,5 @@ def likeness(first: Sequence[str], second: Sequence[str]) -> Tensor:
         pairs = slice(start, start + PAIRS_AT_ONCE)
         views = F.grid_sample(_outlines(first[pairs])[None], _views(), align_corners=False)[0]
         shifts = _outlines(second[pairs]).unfold(1, WINDOW, 1).unfold(2, WINDOW, 1).reshape(len(views), -1, WINDOW**2)
-        found[pairs] = (F.normalize(views, dim=2) @ F.normalize(shifts, dim=2).mT).amax(dim=(1, 2))
+        found[pairs] = (views @ shifts.mT / length(views) / length(shifts).mT).amax(dim=(1, 2))
     return found

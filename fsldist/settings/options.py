@@ -147,7 +147,7 @@ class EpisodeOptions:
     size: InputSize | None = None
     """The input size of a timm backbone. None: the data's."""
     precision: Literal["auto", "fp32"] | None = None
-    """Of the networks; auto is bf16 on a GPU that has it, and fp32 elsewhere. None: the run's own."""
+    """Of the networks; auto is bf16 where a GPU has it or, for timm's, the processor. None: the run's own."""
     allow_seen_classes: bool = False
     """Score classes that the run was trained on. That is no few-shot result."""
     skip_seen_classes: bool = False

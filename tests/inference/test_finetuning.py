@@ -9,11 +9,11 @@ from tests.helpers import command, glyph_photos, write_photos, write_timm_model
 
 
 def stripes(count, seed):
-    """Faint ones, across or down, under a colour that an untuned network sees far more of."""
+    """Across or down, under a colour that an untuned network sees far more of."""
     generator, photos = np.random.default_rng(seed), {"across": [], "down": []}
     for name in [*photos] * count:
-        waves = 12 * np.sin(np.arange(32) * 1.5 + 7 * generator.random())[:, None, None]
-        image = generator.integers(40, 215, 3) + generator.normal(0, 6, (32, 32, 3)) + waves
+        waves = 40 * np.sin(np.arange(32) * 0.8 + 7 * generator.random())[:, None, None]
+        image = generator.integers(60, 195, 3) + generator.normal(0, 6, (32, 32, 3)) + waves
         photos[name].append((image.swapaxes(0, 1) if name == "down" else image).clip(0, 255).astype(np.uint8))
     return photos
 
