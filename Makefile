@@ -7,7 +7,7 @@ SANDBOX ?=
 # Installing compiles no bytecode, so each process would else compile torch anew: most of the tests' time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test faults benchmark sweep gpu-check
+.PHONY: install demo lint test test-in-process test-on-ray test-pretend-gpu faults benchmark sweep gpu-check
 
 install: $(VENV)/.installed
 
@@ -25,9 +25,18 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(SANDBOX) $(BIN)/python -m pytest
-	$(SANDBOX) $(BIN)/python -m tests.pretend_gpu pytest -m "(gpu or pretend) and not ray"
+# Each part keeps about one core busy, so two run at a time.
+test: install
+	$(MAKE) --jobs 2 --output-sync=target --no-print-directory test-in-process lint test-on-ray test-pretend-gpu
+
+test-in-process: install
+	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -m "not slow and not ray"
+
+test-on-ray: install
+	$(SANDBOX) $(BIN)/python -m pytest -m "ray and not slow"
+
+test-pretend-gpu: install
+	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m tests.pretend_gpu pytest -m "(gpu or pretend) and not ray"
 
 faults: install
 	$(SANDBOX) $(BIN)/python -m pytest -m "ray or slow"

@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "set runs or heads side by side, paired by episode",
     "study": "train and print one of the papers' tables",
     "report": "write one HTML page of results and figures",
+    "runs": "list, show or delete runs",
     "convert": "make a run of another code base's checkpoint",
     "join": "make one model of several runs",
     "catalogue": "list the methods and heads, with their settings and papers",
@@ -32,7 +33,8 @@ def dispatch(arguments: Sequence[str]) -> None:
         print("usage: fsldist COMMAND [--help]\n")
         print("\n".join(f"  {name:10} {purpose}" for name, purpose in COMMANDS.items()))
     elif arguments[0] in COMMANDS:
-        importlib.import_module(f"fsldist.{arguments[0]}").main(arguments[1:])
+        module = "list_runs" if arguments[0] == "runs" else arguments[0]  # `fsldist.runs` is a package.
+        importlib.import_module(f"fsldist.{module}").main(arguments[1:])
     else:
         raise unknown("command", arguments[0], COMMANDS)
 

@@ -8,6 +8,7 @@ from fsldist.common.errors import UserError
 if TYPE_CHECKING:
     from fsldist.api.classifying import export, fit, photos, predict, score
     from fsldist.api.listing import catalogue
+    from fsldist.api.managing import delete_runs, list_runs
     from fsldist.api.preparing import cache, prepare
     from fsldist.api.runs import Run, convert, episodes, features, join, open_run
     from fsldist.api.scoring import compare, evaluate, report, table
@@ -15,14 +16,15 @@ if TYPE_CHECKING:
     from fsldist.api.training import metatrain, pretrain
 
 __all__ = [
-    "Run", "UserError", "cache", "catalogue", "compare", "convert", "episodes", "evaluate", "export",
-    "features", "fit", "join", "metatrain", "open_run", "photos", "predict", "prepare", "pretrain", "report",
-    "score", "study", "table", "tune",
+    "Run", "UserError", "cache", "catalogue", "compare", "convert", "delete_runs", "episodes", "evaluate", "export",
+    "features", "fit", "join", "list_runs", "metatrain", "open_run", "photos", "predict", "prepare", "pretrain",
+    "report", "score", "study", "table", "tune",
 ]  # fmt: skip
 
 _MODULES = {
     "classifying": ("export", "fit", "photos", "predict", "score"),
     "listing": ("catalogue",),
+    "managing": ("delete_runs", "list_runs"),
     "preparing": ("cache", "prepare"),
     "runs": ("Run", "convert", "episodes", "features", "join", "open_run"),
     "scoring": ("compare", "evaluate", "report", "table"),

@@ -7,15 +7,18 @@ from typing import Any
 from fsldist.api.runs import Run
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
-from fsldist.common.storage import home, output_location
+from fsldist.common.storage import output_location
+from fsldist.data.locate import locate
 from fsldist.data.manifest import Dataset
 from fsldist.evaluation.provenance import Provenance
+from fsldist.runs.names import find_run, run_named, runs_folder
 from fsldist.runtime.resources import check_workers
 from fsldist.runtime.train_run import train_run
 from fsldist.settings.arguments import parse_choice
 from fsldist.settings.options import Callback, StartOptions, TeacherOptions, TrainingOptions
 from fsldist.settings.recipe import Recipe
 from fsldist.training.experiment import Experiment
+from fsldist.training.extension import Extension
 from fsldist.training.recipes import changed_recipe, load_recipe, method_of
 from fsldist.training.start import Start, Teacher
 
@@ -27,9 +30,23 @@ def launch(
     check_workers(options.workers, recipe.groups_per_step)
     start = _start_for(options, recipe, settings) if isinstance(options, StartOptions) else None
     teacher = teacher_of(options, data, [recipe]) if isinstance(options, TeacherOptions) else None
-    experiment = Experiment.of(recipe, data, start, teacher)
-    usual_folder = home() / "runs" / experiment.folder_name(Path(str(options.recipe)).stem)
-    run = Run(output_location(str(options.out or usual_folder)))
+    return _trained(Experiment.of(recipe, data, start, teacher), Path(str(options.recipe)).stem, options, callback)
+
+
+def extend(command: str, options: TrainingOptions, settings: dict[str, Any], callback: Callback | None) -> Run:
+    earlier = find_run(str(options.extend))
+    if not (place := options.data or earlier.record().data):
+        raise UserError(f"{earlier.root} was converted or joined, and not trained here, so it cannot be extended.")
+    extension = Extension.of_run(earlier, command, locate(str(place)), settings)
+    check_workers(options.workers, extension.recipe.groups_per_step)
+    return _trained(extension, "extended", options, callback)
+
+
+def _trained(experiment: Experiment, recipe_name: str, options: TrainingOptions, callback: Callback | None) -> Run:
+    usual = (
+        runs_folder() / experiment.folder_name(recipe_name) if options.name is None else run_named(options.name).root
+    )
+    run = Run(output_location(str(options.out or usual)))
     experiment.record_in(run)
     experiment.check()
     for result in train_run(experiment, run, options, callback):

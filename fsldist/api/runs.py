@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from fsldist.api.arguments import taking
 from fsldist.common.errors import UserError
-from fsldist.common.storage import Location, output_location
+from fsldist.common.storage import output_location
 from fsldist.conversion.converter import convert_checkpoint
 from fsldist.conversion.joining import join_runs
 from fsldist.data.augment import Augmentation, Pixels
@@ -24,6 +24,7 @@ from fsldist.evaluation.model import Model
 from fsldist.evaluation.provenance import Provenance
 from fsldist.evaluation.statistics import summary
 from fsldist.runs import run as stored
+from fsldist.runs.names import find_run
 from fsldist.runs.results import FINAL, VALIDATION, load_results
 from fsldist.settings.checking import checked
 from fsldist.settings.options import ConvertOptions, JoinOptions, Place
@@ -67,7 +68,8 @@ class Run(stored.Run):
 
 
 def open_run(folder: Place) -> Run:
-    run = Run(Location.of(os.fspath(folder)))
+    """The run that has this name, folder or URI."""
+    run = Run(find_run(os.fspath(folder)).root)
     run.record()
     return run
 
@@ -81,7 +83,10 @@ def convert(options: ConvertOptions) -> Run:
 @taking(JoinOptions)
 def join(options: JoinOptions) -> Run:
     """Makes a run that has the networks of all these, with their chosen checkpoints."""
-    run, by_place = Run(output_location(str(options.out))), {str(Location.of(str(each))): each for each in options.runs}
+    run, by_place = (
+        Run(output_location(str(options.out))),
+        {str(find_run(str(each)).root): each for each in options.runs},
+    )
     join_runs([Provenance(str(source)) for source in by_place.values()], run)
     return run
 

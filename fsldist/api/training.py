@@ -57,10 +57,14 @@ def metatrain(
 def _train(command: str, kind: type[TrainingOptions], given: dict[str, Any], callback: Callback | None) -> "Run":
     names = {field.name for field in fields(kind)}
     options = checked(kind, plain(kind, {name: value for name, value in given.items() if name in names}), command)
-    options = replace(options, recipe=options.recipe or default_recipe(options.data))
     unset = [name for name in ("method", "head") if given.get(name) is None]
     recipe_kind = type(SHIPPED[command]["paper"])
     settings = plain(recipe_kind, {name: value for name, value in given.items() if name not in (*names, *unset)})
+    if options.extend:
+        from fsldist.api.launching import extend
+
+        return extend(command, options, settings, callback)
+    options = replace(options, recipe=options.recipe or default_recipe(options.data))
     data = locate(str(options.data or "demo"))
 
     # Torch takes seconds to import. With a shipped recipe and its own method, most mistakes can be answered before.

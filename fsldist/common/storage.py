@@ -88,12 +88,13 @@ class Location:
         names = (entry.base_name for entry in entries)
         return sorted(name for name in names if name not in (LOCK, ".DS_Store") and not name.endswith(".partial"))
 
-    def files(self) -> list[str]:
-        """The relative paths of the files in a folder, at any depth."""
+    def files(self) -> dict[str, "FileInfo"]:
+        """The files in a folder at any depth, by their relative paths, in order."""
         from pyarrow.fs import FileSelector
 
         entries = self.filesystem.get_file_info(FileSelector(self.path, recursive=True))
-        return sorted(entry.path.removeprefix(self.path).lstrip("/") for entry in entries if entry.is_file)
+        files = sorted((entry for entry in entries if entry.is_file), key=lambda entry: entry.path)
+        return {file.path.removeprefix(self.path).lstrip("/"): file for file in files}
 
     def open(self) -> Any:
         return self.filesystem.open_input_file(self.path)
@@ -253,6 +254,18 @@ def exclusive(folder: Location, wait: bool = False) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_held(folder: Location) -> bool:
+    """Whether a command has it `exclusive` now. In an object store that cannot be known."""
+    if not (folder.is_local and (folder / LOCK).exists()):
+        return False
+    with Path(folder.path, LOCK).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def output_location(place: str | Path | Location) -> Location:

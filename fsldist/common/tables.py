@@ -3,35 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fsldist.common.latex import latex_table
 from fsldist.common.text import printable
 
 Format = Literal["terminal", "markdown", "latex", "csv", "json"]
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # These two would be read as part of the line break before them.
-    "*": "{*}",
-    "±": r"$\pm$",
-    "λ": r"$\lambda$",
-    "→": r"$\rightarrow$",
-}
-
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
-
-
-def _latex(text: str) -> str:
-    return printable(text).translate(str.maketrans(_LATEX))
 
 
 @dataclass(frozen=True)
@@ -40,6 +23,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = field(default_factory=list)
+    best: Collection[tuple[int, int]] = ()
+    """The row and column of the best figures, which LaTeX sets in bold."""
 
     def terminal(self) -> str:
         rows = [list(map(printable, row)) for row in (self.header, *self.rows)]
@@ -56,12 +41,8 @@ class Table:
         return "\n".join(map(csv_line, (self.header, *self.rows)))
 
     def latex(self) -> str:
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
-        caption = _latex(" ".join([f"{self.title}.", *self.notes]))
-        tabular = [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
-        return "\n".join(
-            [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", *tabular, r"\end{tabular}", r"\end{table}"]
-        )
+        notes = [*self.notes, *["The best of each column is in bold."] * bool(self.best)]
+        return latex_table(" ".join([f"{self.title}.", *notes]), self.header, self.rows, self.best)
 
 
 def with_interval(mean: float, ci95: float | None, sign: str = "") -> str:

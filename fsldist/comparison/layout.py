@@ -1,7 +1,9 @@
 """Paired rows as tables, in each format."""
 
+import itertools
 import json
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fsldist.common.tables import Format, Table, as_csv, with_interval
 from fsldist.comparison.paired import Row
@@ -77,7 +79,23 @@ def _table(rows: Sequence[Row], title: str) -> Table:
     what = f"{first['split']} split, {protocol}, {first['episodes']:,} episodes"
     what = what if shows_data else f"{first['data']}, {what}"
     notes = _notes(rows, {key for _, key in columns}, baselines)
-    return Table(f"{title}: {what}" if title else what, header, list(map(line, lines.values())), notes)
+    best = _best(list(lines), cells, columns, first_column=1 + shows_data + shows_against)
+    return Table(f"{title}: {what}" if title else what, header, list(map(line, lines.values())), notes, best)
+
+
+def _best(
+    lines: list[tuple[str, str]], cells: dict[Any, Row], columns: list[tuple[int, str]], first_column: int
+) -> set[tuple[int, int]]:
+    """The places of each test set's highest accuracy and AUROC, as they are printed. One line alone has no best."""
+    places = set()
+    for test_set, (column, (shots, key)) in itertools.product(
+        {data for data, _ in lines}, enumerate(columns, first_column)
+    ):
+        figures = {n: cells.get((*line, shots), {}).get(key) for n, line in enumerate(lines) if line[0] == test_set}
+        printed = {n: round(figure, 2) for n, figure in figures.items() if figure is not None}
+        if key in ("accuracy", "auroc") and len(printed) > 1:
+            places |= {(n, column) for n, figure in printed.items() if figure == max(printed.values())}
+    return places
 
 
 def _notes(rows: Sequence[Row], shown: set[str], baselines: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ def open_source(source: str, data: str | None = None, size: int | None = None) -
 
 
 class FeatureFile(Provenance):
-    @property
+    @functools.cached_property
     def run(self) -> Run | None:
         return None
 

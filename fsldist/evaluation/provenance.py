@@ -21,6 +21,7 @@ from fsldist.evaluation.model import Model, as_arrays, backbone_code
 from fsldist.models.pretrained import fetch
 from fsldist.runs.checkpoints import Checkpoint
 from fsldist.runs.identity import code_hash
+from fsldist.runs.names import find_run
 from fsldist.runs.run import Record, Run
 from fsldist.settings.arguments import parse_choice
 from fsldist.settings.recipe import ONLY_NETWORK, TIMM, PretrainRecipe, Recipe
@@ -39,7 +40,7 @@ def without_folders(backbone: str, depth: int = 1) -> str:
 @dataclass(frozen=True)
 class Provenance:
     source: str
-    """A run's folder or URI, or `timm:NAME`."""
+    """A run's name, folder or URI, or `timm:NAME`."""
     data: str | None = None
     """What it is scored on. None: the run's own data."""
     size: int | None = None
@@ -57,9 +58,9 @@ class Provenance:
         if self.record and self.size not in (None, self.record.size):
             raise UserError(f"{self.source} was trained at {self.record.size} pixels. --size is for timm backbones.")
 
-    @property
+    @functools.cached_property
     def run(self) -> Run | None:
-        return None if self.source.startswith(TIMM) else Run(Location.of(self.source))
+        return None if self.source.startswith(TIMM) else find_run(self.source)
 
     @functools.cached_property
     def record(self) -> Record | None:

@@ -2,9 +2,10 @@
 
 from matplotlib.figure import Figure
 
+from fsldist.evaluation.provenance import Provenance
 from fsldist.evaluation.statistics import mean_and_ci95
 from fsldist.figures.exhibit import Exhibit
-from fsldist.figures.picture import Picture, styled
+from fsldist.figures.picture import Picture, short, styled
 from fsldist.runs.board import read_scalars
 from fsldist.runs.results import VALIDATION, load_results
 
@@ -40,4 +41,37 @@ def curves(exhibit: Exhibit) -> Picture | None:
         figure,
         "The training loss, with each term before weighting; and the head's cross-entropy and accuracy on the val "
         "episodes. The dotted line is the chosen checkpoint. Test has no curve, as it is scored only at the end.",
+    )
+
+
+@styled()
+def overlaid(experiments: dict[str, list[Provenance]]) -> Picture | None:
+    """Of several runs. The seeds of one experiment share a colour."""
+    runs = {
+        name: [seed.run for seed in seeds if seed.run and seed.run.tensorboard.exists()]
+        for name, seeds in experiments.items()
+    }
+    if sum(map(len, runs.values())) < 2:
+        return None
+    figure = Figure((10, 3.4))
+    training, val_accuracy = figure.subplots(1, 2)
+    handles, names = [], []
+    for number, (name, seeds) in enumerate((name, seeds) for name, seeds in runs.items() if seeds):
+        style = {"color": f"C{number}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+        for run in seeds:
+            losses = read_scalars(run.tensorboard / "train").get("train/loss", [])
+            scores = [(each.conditions.step, 100 * each.accuracies.mean()) for each in load_results(run, VALIDATION)]
+            (line,) = training.plot([step for step, _ in losses], [loss for _, loss in losses], **style)
+            val_accuracy.plot(
+                [step for step, _ in scores], [score for _, score in scores], marker="o", markersize=3, **style
+            )
+        handles.append(line)
+        names.append(short(name, 36))
+    figure.legend(handles, names, loc="outside right center", fontsize=8)
+    for axes, title in ((training, "training loss"), (val_accuracy, "val accuracy, %")):
+        axes.set(title=title, xlabel="step")
+    return Picture(
+        figure,
+        "All runs together, with a line for each seed. Each has its own loss and its own val episodes, so compare only "
+        "those that share them.",
     )

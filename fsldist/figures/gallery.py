@@ -34,7 +34,7 @@ def report_files(
     experiments: dict[str, list[Provenance]],
     contenders: Sequence[Contender],
     groups: Sequence[list[Row]],
-    names: Iterable[str],
+    names: Sequence[str],
     episodes: int | None,
 ) -> tuple[bytes, dict[str, bytes]]:
     """The page, and the files beside it. groups: the rows of each table. names: of the figures to draw."""
@@ -47,10 +47,12 @@ def report_files(
         pictures[name] = draw(exhibit, dict.fromkeys(names))
         add_to_tensorboard(exhibit, of_run := as_files(pictures[name]))
         files |= {f"run-{number}/{file}": content for file, content in of_run.items()}
+    together = {"curves": overlay} if "curves" in names and (overlay := curves.overlaid(experiments)) else {}
+    files |= as_files(together)
     results = [table for rows in groups for table in tables(rows)]
     files["results.csv"] = render([row for rows in groups for row in rows], "csv").encode()
     files["results.tex"] = "\n\n".join(table.latex() for table in results).encode()
-    return page(results, experiments, pictures).encode(errors="backslashreplace"), files
+    return page(results, together, experiments, pictures).encode(errors="backslashreplace"), files
 
 
 def draw(exhibit: Exhibit, names: Iterable[str]) -> dict[str, Picture]:

@@ -16,7 +16,7 @@ STUDY_MARK = "Drawn by fsldist study"
 INDEX = ".written.json"
 _FIGURE_FILE = r"run-\d+/(curves|confused|gradcam|reconstruction|weights|kept|tsne|k)\.(png|pdf|csv|tex)"
 _REPORT_FILE = re.compile(
-    rf"results\.(csv|tex)|score/(accuracy|recalls|confused|calibration|wrong)\.csv|{_FIGURE_FILE}"
+    rf"results\.(csv|tex)|curves\.(png|pdf)|score/(accuracy|recalls|confused|calibration|wrong)\.csv|{_FIGURE_FILE}"
 )
 _PAGE_START = re.compile(rb"\s*<!doctype html>.{0,400}<title>fsldist report: ", re.DOTALL)
 

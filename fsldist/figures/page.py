@@ -29,6 +29,10 @@ def settings(experiments: dict[str, list[Provenance]]) -> Table:
 
 
 def page(
-    results: Sequence[Table], experiments: dict[str, list[Provenance]], pictures: dict[str, dict[str, Picture]]
+    results: Sequence[Table],
+    together: dict[str, Picture],
+    experiments: dict[str, list[Provenance]],
+    pictures: dict[str, dict[str, Picture]],
 ) -> str:
-    return rendered("page.html", results=results, settings=settings(experiments), pictures=pictures)
+    """together: the figures of all runs. pictures: those of each."""
+    return rendered("page.html", results=results, together=together, settings=settings(experiments), pictures=pictures)

@@ -71,7 +71,21 @@ class Checkpoint:
 
 
 def steps_done(run: Run) -> int:
-    return Checkpoint.load(run.latest).step if run.latest.exists() else 0
+    """Only a few bytes of the checkpoint are read."""
+    if not run.latest.exists():
+        return 0
+    with run.latest.open() as file:
+        try:
+            start = 8 + int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(max(min(start, file.size()) - 8, 0)))
+            if (
+                start + max(entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__")
+                != file.size()
+            ):
+                raise ValueError("it is not as long as its header says")
+            return int.from_bytes(file.read_at(8, start + header["step"]["data_offsets"][0]), "little")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"The checkpoint {run.latest} is damaged: {error}") from None
 
 
 def is_finished(run: Run) -> bool:

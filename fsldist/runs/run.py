@@ -98,6 +98,12 @@ class Run:
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise UserError(f"{self.record_file} is damaged: {error}") from None
 
+    def is_one(self) -> bool:
+        """Whether the folder is a run, even a damaged one. Other programs write a run.json too."""
+        return self.record_file.exists() and all(
+            word in self.record_file.read() for word in (b'"format"', b'"requested"')
+        )
+
     def record_if_started(self) -> Record | None:
         if self.record_file.exists():
             return self.record()

@@ -115,6 +115,17 @@ class TrainingOptions(Execution):
     None: paper with --data, else demo; finetune for a timm backbone."""
     out: Place | None = None
     """The run's folder or URI. None: under $FSLDIST_HOME, named by the recipe and the data."""
+    name: str | None = None
+    """In place of --out: the run's folder under $FSLDIST_HOME/runs. Other commands then take this name for it."""
+    extend: Place | None = None
+    """A finished run to train on for longer, as a new run. Give only the new total length, such as --epochs."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name is not None and self.out:
+            raise ValueError("--name and --out both say where the run goes. Give one of them.")
+        if self.extend and any(getattr(self, name, None) for name in ("recipe", "init", "network", "teacher")):
+            raise ValueError("--extend keeps the run's recipe and what it started from. Give only a new length.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,7 +126,7 @@ class Experiment:
     def decodings(self) -> list[tuple[Split, Transform]]:
         """What a node must have decoded before it trains or validates."""
         training, size = self.data.split("train"), self.data.description.size
-        preprocessing = self.start.architecture.preprocessing if self.start else None
+        preprocessing = next(iter(self.networks.values())).preprocessing
         val = [(self.data.split("val"), evaluation_transform(size, preprocessing))] if self.recipe.validations else []
         return [(training, training_transform(training, size)), *val]
 
@@ -146,7 +146,7 @@ class Experiment:
         if changes := changes or differences(Identity.of(record).described(), self.identity.described()):
             raise UserError(
                 f"{run.root} is a run of another experiment:{listing(changes, most=50)}\n"
-                "Give the same settings to continue it, or another --out to start anew."
+                "Give the same settings to continue it, or another --name or --out to start anew."
             )
         return record
 

@@ -21,7 +21,7 @@ def usual_network(names: list[str]) -> str:
     return "local" if "local" in names else names[0]
 
 
-def _lineage(record: Record, network: str) -> dict[str, str]:
+def lineage(record: Record, network: str) -> dict[str, str]:
     """By which runs that come from several seeds of one experiment are known as seeds of one themselves."""
     earlier = Identity.of(record, requested=False)
     return {"network": network, "experiment": earlier.experiment, "seeds": earlier.seeds}
@@ -52,7 +52,7 @@ class Start:
         weights |= {f"head.{name}": array for name, array in learnt.items()}
         origin, classes = {"pretrained": provenance.source}, TrainingClasses({})
         if provenance.run and provenance.record:
-            origin = {"run": str(provenance.run.root), **_lineage(provenance.record, network)}
+            origin = {"run": str(provenance.run.root), **lineage(provenance.record, network)}
             classes = provenance.training_classes()
         return cls(model.networks[network], classes, origin | {"weights": digest_of(own, learnt)}, weights)
 
@@ -91,5 +91,5 @@ class Teacher:
                 )
             for part, tensors in (("backbones", checkpoint.backbone(name)), ("classifiers", classifier)):
                 weights |= {f"teacher.{part}.{name}.{key}": array for key, array in as_arrays(tensors).items()}
-        origin = {"teacher": str(run.root), **_lineage(record, "all"), "weights": digest_of(weights)}
+        origin = {"teacher": str(run.root), **lineage(record, "all"), "weights": digest_of(weights)}
         return cls({name: Architecture(**fields) for name, fields in record.networks.items()}, origin, weights)

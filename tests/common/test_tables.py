@@ -25,3 +25,17 @@ def test_a_csv_cell_comes_back_whole_and_is_never_a_formula(text):
     assert cell in (text, f"'{text}")
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
     assert number == "-0.5"
+
+
+def test_latex_aligns_numbers_and_sets_the_best_in_bold():
+    rows = [["1", "9.50 ± 10.25", ""], ["2", "59.13 ± 0.50", "-0.46"]]
+    lines = Table("t", ["k", "1-shot", "difference"], rows, best={(1, 1)}).latex().splitlines()
+    assert lines[4:-2] == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"k & 1-shot & difference \\",
+        r"\midrule",
+        r"1 & 9.50 $\pm$ 10.25 &  \\",
+        r"2 & {\fontseries{b}\selectfont 59.13} $\pm$ \phantom{0}0.50 & $-$0.46 \\",
+        r"\bottomrule",
+    ]
