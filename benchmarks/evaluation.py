@@ -31,7 +31,7 @@ from fsldist.settings.recipe import PretrainRecipe
 
 EPISODES = 2000
 ON_GPU = torch.cuda.is_available()
-SAMPLED = 200 if ON_GPU else 25
+SAMPLED = 100 if ON_GPU else 25
 SAMPLED_ON_FEATURES = 400
 
 

@@ -50,7 +50,7 @@ def our_rate(
     **options: Any,
 ) -> tuple[float, float]:
     """Images a second and TFLOP a second, as the loop logs them, without its first interval. options: of `Job`."""
-    recipe = replace(recipe, steps=steps * (20 if ON_GPU else 1), groups_per_step=max(1, workers.count))
+    recipe = replace(recipe, steps=steps * (10 if ON_GPU else 1), groups_per_step=max(1, workers.count))
     experiment = Experiment(recipe if actors.count else replace(recipe, validations=0), data)
     run = Run(setting.fresh())
     experiment.begin(run, max(1, workers.count))
@@ -88,7 +88,7 @@ def plain_rate(
     """Images a second, with the number of DataLoader workers that does best."""
     device, images = default_device(), PillowImages(data.split("train"), training=True)
     model.to(device).train()
-    warmup, steps = (20, 10 * steps) if ON_GPU else (1, steps)
+    warmup, steps = (20, 40) if ON_GPU else (1, steps)
     batches = [sampler.group(index)[0].tolist() for index in range(warmup + steps)]
     rates = []
     for workers in {min(4, usable_cores()), usable_cores()} if ON_GPU else {0, 1}:

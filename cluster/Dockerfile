@@ -1,6 +1,6 @@
 # From the project's root: docker build -f cluster/Dockerfile -t REGISTRY/fsldist .
 # Torch's wheels bring CUDA with them. torch.compile and Triton need a compiler, and KubeRay's probes need wget.
-FROM python:3.12-slim
+FROM python:3.14-slim
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md /source/
 COPY fsldist /source/fsldist

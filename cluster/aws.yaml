@@ -17,7 +17,7 @@ provider:
 auth:
   ssh_user: ubuntu
 docker:
-  image: rayproject/ray:2.61.0-py312-gpu
+  image: rayproject/ray:2.61.0-py314-gpu
   container_name: fsldist
 
 head_node_type: head

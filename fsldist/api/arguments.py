@@ -6,20 +6,20 @@ import inspect
 import os
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Protocol
 
 from fsldist.common.plugins import name_of_class
 from fsldist.settings.checking import checked
 
-Arguments = ParamSpec("Arguments")
-Options = TypeVar("Options")
-Output = TypeVar("Output")
+
+class _Decorator[**Arguments, Options](Protocol):
+    def __call__[Output](self, function: Callable[[Options], Output]) -> Callable[Arguments, Output]: ...
 
 
-def taking(kind: Callable[Arguments, Options]) -> Callable[[Callable[[Options], Output]], Callable[Arguments, Output]]:
+def taking[**Arguments, Options](kind: Callable[Arguments, Options]) -> _Decorator[Arguments, Options]:
     """Makes a function of one dataclass into a function of that dataclass's fields."""
 
-    def decorate(function: Callable[[Options], Output]) -> Callable[Arguments, Output]:
+    def decorate[Output](function: Callable[[Options], Output]) -> Callable[Arguments, Output]:
         signature = inspect.signature(kind).replace(return_annotation=inspect.signature(function).return_annotation)
 
         @functools.wraps(function)

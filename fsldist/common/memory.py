@@ -1,11 +1,9 @@
 """Running out of memory: a smaller batch where that will do, and else one message."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from fsldist.common.errors import UserError
 
-Output = TypeVar("Output")
 # Only torch's own GPU allocator raises a type for it. The others raise RuntimeError, with these words.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
 
@@ -21,7 +19,7 @@ def out_of_memory(error: BaseException, remedy: str) -> UserError:
     return UserError(f"There is too little memory. {remedy} {details}".strip())
 
 
-def in_batches_that_fit(work: Callable[[int], Output], batch_size: int) -> Output:
+def in_batches_that_fit[Output](work: Callable[[int], Output], batch_size: int) -> Output:
     """`work(batch_size)`, done again with half the batch for as long as memory runs out."""
     while True:
         try:

@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 from fsldist.common.messages import say
-
-Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ def notices_to(listener: Callable[[Notice], None]) -> Iterator[None]:
         _listeners.pop()
 
 
-def with_its_notices(function: Callable[..., Output], *arguments: object) -> tuple[Output, list[Notice]]:
+def with_its_notices[Output](function: Callable[..., Output], *arguments: object) -> tuple[Output, list[Notice]]:
     """For a call in another process, whose caller then passes them to `notify`."""
     notices: list[Notice] = []
     with notices_to(notices.append):

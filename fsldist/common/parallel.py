@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from fsldist.common.interrupts import SIGNALS
 
@@ -19,14 +19,11 @@ CGROUP = Path("/sys/fs/cgroup")
 QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 """Of cgroups v2 and v1: the CPU time allowed, and the period in which it is."""
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
-
 
 class Mapper(Protocol):
     """Like `map`, on whatever cores it has."""
 
-    def __call__(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
+    def __call__[Item, Output](self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]: ...
 
 
 def usable_cores() -> int:
@@ -41,7 +38,9 @@ def usable_cores() -> int:
     return cores
 
 
-def ahead(submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth: int) -> Iterator[Output]:
+def ahead[Item, Output](
+    submit: Callable[[Item], Future[Output]], items: Iterable[Item], depth: int
+) -> Iterator[Output]:
     """Results in the order of `items`, with at most `depth` more under way."""
     pending: deque[Future[Output]] = deque()
     for item in items:
@@ -65,7 +64,7 @@ def _follow_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def map_on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+def map_on_cores[Item, Output](function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     items = iter(items)
     first = list(itertools.islice(items, 4))
     cores = usable_cores()
@@ -79,7 +78,7 @@ def map_on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> I
         yield from ahead(lambda item: pool.submit(function, item), itertools.chain(first, items), 2 * cores)
 
 
-def chunks(items: Iterable[Item], weight: Callable[[Item], int], most: int = 256) -> Iterator[list[Item]]:
+def chunks[Item](items: Iterable[Item], weight: Callable[[Item], int], most: int = 256) -> Iterator[list[Item]]:
     """Lists of at most `most` items and about 4 MB: worth a message, and small enough to queue."""
     chunk: list[Item] = []
     total = 0

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,7 +25,6 @@ from fsldist.heads import Head
 from fsldist.models.backbone import channels_last
 from fsldist.runs.results import Conditions
 
-Output = TypeVar("Output")
 ROWS_AT_ONCE = 1 << 22
 QUERY_BYTES_AT_ONCE = 1 << 28
 """Of one episode. A head that is not transductive gets more than that in parts."""
@@ -113,7 +111,7 @@ class EmbeddedTask:
         return max(1, budget // (gathered + 64 * support * max(support, sampler.ways)))
 
 
-def within_memory(work: Callable[[EmbeddedTask, range], Output], job: EmbeddedTask, numbers: range) -> Output:
+def within_memory[Output](work: Callable[[EmbeddedTask, range], Output], job: EmbeddedTask, numbers: range) -> Output:
     """`work`, with fewer episodes at a time if it must."""
     most = min(job.per_call, len(numbers))
     return in_batches_that_fit(lambda batch_size: work(replace(job, batch_size=batch_size), numbers), most)

@@ -1,9 +1,7 @@
 """Where evaluation's work runs. The runtime supplies a pool of Ray actors with the same face."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-Output = TypeVar("Output")
+from typing import Any
 
 
 class Pool:
@@ -12,7 +10,7 @@ class Pool:
     size = 1
     is_remote = False
 
-    def map(self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
+    def map[Output](self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
         """`function(shared, part)` for each part, in order. Arrays in `shared` must be left unchanged."""
         return [function(shared, part) for part in parts]
 

@@ -2,18 +2,16 @@
 
 import heapq
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from fsldist.inference.extractor import most_distinct
 
-Item = TypeVar("Item")
 CANDIDATES_FOR_EACH = 3
 
 
-def worth_labelling(photos: Iterable[tuple[Item, Tensor, Tensor]], count: int) -> list[Item]:
+def worth_labelling[Item](photos: Iterable[tuple[Item, Tensor, Tensor]], count: int) -> list[Item]:
     """photos: each with its probabilities and its direction. Only a few times `count` of them are held at once."""
     with_margins = (
         (-float(chances.topk(2).values.diff()), item, direction.clone()) for item, chances, direction in photos

@@ -9,7 +9,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from fsldist.data.images import UnreadableImage
 from fsldist.inference.perceptual_hash import perceptual_hash
 from fsldist.inference.photos import Photo, Reading
 
-Output = TypeVar("Output")
 PIXELS_A_BATCH = {"cpu": 1 << 14, "cuda": 1 << 20}
 MOST_DECODERS = 16
 """For a GPU. Each holds two batches, of 12 MB each."""
@@ -91,7 +90,7 @@ def pixel_hash(pixels: NDArray[np.float32]) -> str:
     return hashlib.sha256(pixels.round().astype(np.uint8, order="C").data).hexdigest()[:32]
 
 
-def _on_threads(
+def _on_threads[Output](
     function: Callable[[list[Photo]], Output], batches: Iterable[list[Photo]], threads: int
 ) -> Iterator[Output]:
     def one_thread() -> None:

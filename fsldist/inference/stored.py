@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sysconfig
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from fsldist.common.errors import UserError, check_format
+from fsldist.common.messages import say
 from fsldist.common.normalisation import MEAN, STD
+from fsldist.common.plugins import passed_classes
 from fsldist.common.storage import replacing
 from fsldist.data.transforms import Transform
 from fsldist.evaluation.head_choice import HEADS, HeadChoice
@@ -65,6 +68,7 @@ def save(contents: Contents, path: Path) -> None:
         "step": model.step,
         "head": {"name": contents.head.name, "arguments": contents.head.arguments},
         "code": _code(model, contents.head),
+        "python": sysconfig.get_python_version(),
         "photos": [member._asdict() for member in support.members],
     }
     groups = {f"networks/{name}": as_tensors(weights) for name, weights in model.weights.items()}
@@ -122,17 +126,27 @@ def load(path: Path) -> Contents:
         members = [Member(**photo) for photo in description["photos"]]
         support = Support(members, tensors["support/features"], head.kind.uses_descriptors)
         held_out, conditioned = HeldOut(**under("held_out/", tensors)), under("conditioned/", tensors)
-        for what, code in _code(model, head).items():
-            if description.get("code", {}).get(what, code) != code:
-                raise UserError(
-                    f"The code of your {what} has changed since {path} was fitted, so what it holds of its photos no "
-                    "longer fits. Put that code back, or fit it anew."
-                )
+        _check_code(path, description, model, head)
         transform = whole_photo(model.transform) if description["whole_photo"] else model.transform
         reading = Reading(transform, description["reading_of_format_1"])
         return Contents(model, reading, head, support, held_out, conditioned, description["distinct_photos"])
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
+
+
+def _check_code(path: Path, description: dict[str, Any], model: Model, head: HeadChoice) -> None:
+    names = {"head": [head.name], "backbone": [network.backbone for network in model.networks.values()]}
+    for what, code in _code(model, head).items():
+        if description.get("code", {}).get(what, code) == code:
+            continue
+        # A class that a program passes is known by its bytecode, which differs with the version of Python.
+        is_passed = any((what, name) in passed_classes for name in names[what])
+        if not is_passed or description.get("python") == sysconfig.get_python_version():
+            raise UserError(
+                f"The code of your {what} has changed since {path} was fitted, so what it holds of its photos no "
+                "longer fits. Put that code back, or fit it anew."
+            )
+        say(f"{path} was fitted under another Python, so your {what} is taken to be the same, unchecked.")
 
 
 def _upgrade_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:

@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
@@ -15,7 +15,6 @@ from fsldist.common.process import tune_process
 from fsldist.evaluation.pool import Pool
 from fsldist.runtime.resources import Allocation
 
-Output = TypeVar("Output")
 RETRIES = 3
 PATIENCE_SECONDS = 300
 
@@ -32,7 +31,7 @@ class Evaluator:
         tune_process()
         self.release_gpu_memory = torch.cuda.empty_cache
 
-    def run(
+    def run[Output](
         self, function: Callable[[Any, Any], Output], stored: tuple[Any, PassedClasses], part: Any
     ) -> tuple[Output, list[Notice]]:
         shared, classes = stored
@@ -56,7 +55,7 @@ class ActorPool(Pool):
         )
         self.actors = [actor.remote(max(1, share.cpus)) for _ in range(share.count)]
 
-    def map(self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
+    def map[Output](self, function: Callable[[Any, Any], Output], shared: Any, parts: Sequence[Any]) -> list[Output]:
         stored = ray.put((shared, passed_classes))  # Once: actors on a node then read its arrays with no copy.
         # Callers start at different actors, or small jobs would all queue at the first.
         actors = itertools.islice(itertools.cycle(self.actors), os.getpid() % self.size, None)

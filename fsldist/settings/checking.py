@@ -4,11 +4,9 @@ import dataclasses
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fsldist.common.errors import UserError, listing, unknown
-
-Settings = TypeVar("Settings")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -31,7 +29,7 @@ def named_file(kind: str, name_or_file: str, folder: Path) -> Path:
     return files[name_or_file]
 
 
-def checked(kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
+def checked[Settings](kind: type[Settings], values: Mapping[str, Any], source: object) -> Settings:
     """Builds the dataclass `kind`. A wrong key, type or range is an error that names it and `source`."""
     from pydantic import TypeAdapter, ValidationError
 

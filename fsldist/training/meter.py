@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-
-Item = TypeVar("Item")
 
 
 @torch.no_grad()
@@ -44,7 +41,7 @@ class Meter:
     def restart(self) -> None:
         self.since, self.waited = time.perf_counter(), 0.0
 
-    def waiting_for(self, items: Iterable[Item]) -> Iterator[Item]:
+    def waiting_for[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         asked = time.perf_counter()
         for item in items:
             self.waited += time.perf_counter() - asked

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class World:
     distributed: bool = False
     """Whether to train through DDP, in the default process group."""
 
-    def of_any_rank(self, value: Value) -> Value:
+    def of_any_rank[Value](self, value: Value) -> Value:
         """The first rank's value that is true, or else a false one. Every rank must ask, and gets the same answer."""
         if not self.distributed:
             return value

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -46,9 +47,10 @@ def test_every_format_has_the_same_figures(runs):
     arguments = [runs[0].root, runs[2].root, "--shots", 1]
     row = compare(*arguments)[1]
     for form, sign in (("terminal", "±"), ("markdown", "±"), ("latex", r"$\pm$")):
-        assert f"{row['difference']:+.2f} {sign} {row['difference_ci95']:.2f}" in command(
-            "compare", *arguments, "--format", form
-        )
+        printed = command("compare", *arguments, "--format", form).replace("$+$", "+").replace("$-$", "-")
+        assert f"{row['difference']:+.2f} {sign} {row['difference_ci95']:.2f}" in printed
+    best = max(round(each["accuracy"], 2) for each in compare(*arguments))
+    assert set(re.findall(r"selectfont ([\d.]+)", printed)) == {f"{best:.2f}"}
     record = list(csv.DictReader(command("compare", *arguments, "--format", "csv").splitlines()))[1]
     assert (record["name"], float(record["difference"])) == ("'=slow", row["difference"])
 

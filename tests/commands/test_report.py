@@ -1,3 +1,4 @@
+import base64
 import csv
 import re
 import shutil
@@ -67,7 +68,12 @@ def test_only_an_html_file_is_written(pretrained, tmp_path):
 def test_a_second_report_holds_no_path_no_earlier_figure_and_keeps_a_users_files(pretrained, tmp_path):
     runs = [shutil.copytree(pretrained.root.path, tmp_path / "secret" / owner / "run") for owner in ("alice", "bob")]
     options, files = ["--out", tmp_path / "report.html", "--shots", 1, "--figures"], tmp_path / "report-files"
-    command("report", *runs, *options, "confused")
+    command("report", *runs, *options, "confused", "curves")
+    assert (
+        "alice/run"
+        in base64.b64decode(re.findall('svg.xml;base64,([^"]*)', (tmp_path / "report.html").read_text())[0]).decode()
+    )
+    assert (files / "curves.pdf").exists()
     for path in (tmp_path / "report.html", files / "results.csv", files / "results.tex"):
         assert "alice/run" in path.read_text(encoding="utf-8")
         assert "secret" not in path.read_text(encoding="utf-8")
@@ -79,7 +85,7 @@ def test_a_second_report_holds_no_path_no_earlier_figure_and_keeps_a_users_files
         "run-1/curves.png",
         "run-1/curves.pdf",
     }
-    assert not (files / "run-2").exists()
+    assert not (files / "run-2").exists() and not (files / "curves.pdf").exists()
 
     (files / "results.tex").write_text("edited")
     with pytest.raises(UserError, match=r"changed since:\n.*results\.tex\n.*--replace"):

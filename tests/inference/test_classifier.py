@@ -13,8 +13,10 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 from fsldist import Classifier
 from fsldist.common.errors import UserError
+from fsldist.common.plugins import name_of_class
 from fsldist.evaluation.embedding import Embedder
-from fsldist.inference import blending, limits
+from fsldist.heads import SimpleShot
+from fsldist.inference import blending, limits, stored
 from fsldist.inference.file_kind import require_exportable
 from tests.helpers import command, file_of, glyph_photos, tiny_run, write_files, write_photos, write_timm_model
 
@@ -242,3 +244,13 @@ def test_saving_loses_nothing_unasked(fit, tmp_path):
     assert Classifier.load(file).classes == one.classes
     other.save(file, replace=True)
     assert "elm" in Classifier.load(file).classes
+
+
+def test_a_passed_class_is_checked_only_under_the_python_that_it_was_fitted_under(fit, tmp_path, monkeypatch):
+    expected = fit(head=type("Mine", (SimpleShot,), {"version": 1}))
+    expected.save(tmp_path / "file")
+    name_of_class(type("Mine", (SimpleShot,), {"version": 2}))
+    with pytest.raises(UserError, match="has changed since"):
+        Classifier.load(tmp_path / "file")
+    monkeypatch.setattr(stored.sysconfig, "get_python_version", lambda: "3.99")
+    assert torch.equal(Classifier.load(tmp_path / "file").logits(NEW), expected.logits(NEW))
