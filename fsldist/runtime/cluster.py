@@ -9,7 +9,7 @@ from typing import Any
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
 from fsldist.common.notices import notify, with_its_notices
-from fsldist.common.parallel import Item, Output, ahead, map_on_cores, usable_cores
+from fsldist.common.parallel import ahead, map_on_cores, usable_cores
 from fsldist.evaluation.pool import Pool
 from fsldist.runtime.resources import Allocation, Node, NoRoom
 from fsldist.runtime.startup import is_submitted, start_ray, this_machine
@@ -41,7 +41,7 @@ class Cluster(contextlib.ExitStack):
         resources = [node["Resources"] for node in self.start().nodes() if node["Alive"]]
         return [Node(int(held.get("CPU", 0)), int(held.get("GPU", 0))) for held in resources]
 
-    def planned(self, plan: Callable[[list[Node]], Output]) -> Output:
+    def planned[Output](self, plan: Callable[[list[Node]], Output]) -> Output:
         """`plan(nodes)`. Where they are too few, a fixed cluster fails at once and an autoscaling one waits."""
         try:
             return plan(self.nodes())
@@ -102,7 +102,7 @@ class Cluster(contextlib.ExitStack):
         self.callback(pool.close)
         return pool
 
-    def map(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+    def map[Item, Output](self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
         """On the free cores of the cluster that was given or, if this machine has more, on its own with no Ray."""
         cores = 0 if self.is_private else int(self.start().available_resources().get("CPU", 0))
         if cores < usable_cores():  # As on a head that offers none, with no worker yet.
