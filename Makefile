@@ -7,7 +7,7 @@ SANDBOX ?=
 # Installing compiles no bytecode, so each process would else compile torch anew: most of the tests' time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-in-process test-on-ray test-pretend-gpu faults benchmark sweep gpu-check
+.PHONY: install demo lint test test-in-process test-on-ray test-pretend-gpu site faults benchmark sweep gpu-check
 
 install: $(VENV)/.installed
 
@@ -37,6 +37,10 @@ test-on-ray: install
 
 test-pretend-gpu: install
 	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m tests.pretend_gpu pytest -m "(gpu or pretend) and not ray"
+
+site: install
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 faults: install
 	$(SANDBOX) $(BIN)/python -m pytest -m "ray or slow"

@@ -74,3 +74,14 @@ def whole_tensor_dn4(support: Tensor, query: Tensor, ways: int, k: int = 3) -> T
     """support: [ways * shots, positions, channels], sorted by class; query: [queries, positions, channels]."""
     similarity = F.normalize(query, dim=2) @ F.normalize(support, dim=2).flatten(0, 1).T
     return similarity.unflatten(2, (ways, -1)).topk(k, dim=3).values.sum(dim=(1, 3))
+
+
+def looped_dn4(support: Tensor, query: Tensor, ways: int, k: int = 3) -> Tensor:
+    """As `whole_tensor_dn4`, a query and a class at a time, as DN4's authors wrote it. On a CPU that stays in cache."""
+    classes = F.normalize(support, dim=2).reshape(ways, -1, support.shape[2])
+    scores = [(image @ each.T).topk(k, dim=1).values.sum() for image in F.normalize(query, dim=2) for each in classes]
+    return torch.stack(scores).view(len(query), ways)
+
+
+PLAIN_DN4 = (whole_tensor_dn4, looped_dn4)
+"""Whichever is faster is the baseline."""

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from benchmarks.baselines import PillowImages, PlainFusion, whole_tensor_dn4
+from benchmarks.baselines import PLAIN_DN4, PillowImages, PlainFusion, whole_tensor_dn4
 from benchmarks.measuring import Row, now
 from benchmarks.plain_trained import MAML, TRAINED_HEADS, plain_trained
 from benchmarks.setting import Setting
@@ -162,7 +162,9 @@ def more_episodes(setting: Setting) -> Iterator[Row]:
         yield Row(f"training {head}, Conv-4, 1-shot, 84 px", plain_episodes(data, recipe, 3), ours, "episodes/s")
 
 
-def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
+def plain_episodes(
+    data: Dataset, recipe: MetatrainRecipe, steps: int, dn4: Callable[..., Tensor] = whole_tensor_dn4
+) -> float:
     """Episodes a second."""
     sampler = EpisodeSampler(data.split("train"), recipe.ways, recipe.shots, recipe.queries, 0)
     (architecture,) = architectures_of(recipe, data.description.size).values()
@@ -178,7 +180,7 @@ def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
     def loss(images: Tensor, _: Tensor) -> Tensor:
         if recipe.head in ("watf", "dn4"):
             support, query = descriptors(backbone(images)).tensor_split(size)
-            return F.cross_entropy(whole_tensor_dn4(support, query, recipe.ways), targets)
+            return F.cross_entropy(dn4(support, query, recipe.ways), targets)
         if recipe.head != "maml":
             images = (
                 backbone(images)
@@ -194,7 +196,8 @@ def plain_episodes(data: Dataset, recipe: MetatrainRecipe, steps: int) -> float:
 
 def _episodes(setting: Setting, recipe: MetatrainRecipe) -> Iterator[Row]:
     data, count = setting.large_images, recipe.ways * (recipe.shots + recipe.queries)
-    plain = plain_episodes(data, recipe, 3)
+    # On a GPU the loop waits for thousands of launches, as the suite `descriptors` shows.
+    plain = max(plain_episodes(data, recipe, 3, dn4) for dn4 in ([whole_tensor_dn4] if ON_GPU else PLAIN_DN4))
     name = "Conv-4" if recipe.backbone == "conv4" else f"ResNet-12 of width {recipe.width:g}"
     for head in ("watf", "dn4") if (recipe.backbone, recipe.shots) == ("conv4", 5) else ("watf",):
         ours = our_rate(setting, data, replace(recipe, head=head), 15)[0] / count

@@ -38,7 +38,7 @@ def delete_runs(*runs: Place, folder: Place | None = None) -> None:
 
 
 def _found(places: tuple[Place, ...], folder: Place | None) -> list[Run]:
-    texts = list(map(os.fspath, places))
+    texts = [os.fspath(place) for place in places]
     runs = [Run(Location.of(os.fspath(folder)) / text) if folder else find_run(text) for text in texts]
     for text, run in zip(texts, runs, strict=True):
         if not run.is_one():

@@ -46,6 +46,7 @@ class Run(stored.Run):
 
     @property
     def recipe(self) -> Recipe:
+        """Its settings, with nothing left open."""
         return self.record().as_recipe()
 
     @property

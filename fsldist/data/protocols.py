@@ -31,7 +31,7 @@ class Imbalanced(EpisodeSampler):
         shares = gamma / gamma.sum(axis=1, keepdims=True)
         counts = _within(_rounded(shares, self.most_queries), self.split.counts[classes] - self.shots, shares)
 
-        images = self.images_of(numbers, classes, max(self.queries, counts.max()) + self.shots)
+        images = self.images_of(numbers, classes, max(self.queries, int(counts.max())) + self.shots)
         places = np.arange(self.queries, self.queries + self.shots)
         support, others = images[..., places], np.delete(images, places, axis=2)
         is_query = np.arange(others.shape[2]) < counts[..., None]

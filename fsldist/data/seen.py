@@ -123,4 +123,4 @@ def _copies(split: Split, training: Sequence[ClassImages]) -> set[int]:
         for rows in matches:
             is_trained_on[rows] = True
     counts = np.bincount(split.labels[is_trained_on], minlength=len(split.classes))
-    return copies | {number for number, count in enumerate(counts) if _is_copy(count, split.counts[number])}
+    return copies | {number for number, count in enumerate(counts.tolist()) if _is_copy(count, split.counts[number])}

@@ -49,7 +49,7 @@ def _high_level(values: NDArray[np.float32], least: float) -> float:
 def _by_depth(raw: NDArray[np.float32], mode: str) -> NDArray[np.uint8]:
     """White is the top of the least even depth that holds the brightest pixel."""
     values = np.nan_to_num(raw, posinf=0, neginf=0)
-    values -= min(values.min(), 0)
+    values -= min(float(values.min()), 0)
     top = float(values.max())
     depths = (2**bits - 1 for bits in range(8, 34, 2) if top < 2**bits)
     white = 1.0 if mode == "F" and top <= 1 else next(depths, top)

@@ -152,14 +152,17 @@ class Classifier:
 
     @property
     def model(self) -> Model:
+        """Its networks and their weights."""
         return self.contents.model
 
     @property
     def head(self) -> HeadChoice:
+        """Its `name` and `arguments`."""
         return self.contents.head
 
     @property
     def classes(self) -> list[Label]:
+        """In the order of the logits."""
         return list(self.contents.support.classes)
 
     @property
@@ -169,6 +172,7 @@ class Classifier:
 
     @property
     def review(self) -> Review:
+        """What it makes of its own photos when they are held out."""
         return Review.of(self.contents.support, self.contents.held_out)
 
     def predict(self, images: Images, unknown: float | None = None, top: int = 1) -> list[Prediction]:
@@ -260,6 +264,7 @@ class Classifier:
 
     @classmethod
     def load(cls, file: File) -> Self:
+        """No code in the file is run, and nothing is downloaded."""
         path = Path(file).expanduser()
         description, classifier = require_classifier(path), cls(stored.load(path))
         classifier._descriptions[path.resolve()] = description

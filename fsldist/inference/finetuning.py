@@ -50,9 +50,11 @@ class Finetuning:
     photos: int
     """Those that were held back."""
     frozen: float
+    """The accuracy on them before, in percent."""
     tuned: float
-    """The accuracies on them, in percent."""
+    """That after."""
     kept: bool
+    """Whether the classifier has the tuned backbone."""
 
     def __str__(self) -> str:
         verdict = (

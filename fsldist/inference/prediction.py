@@ -17,13 +17,17 @@ class Candidate(NamedTuple):
 @dataclass(frozen=True)
 class Prediction:
     path: str | None
+    """None for an image in memory."""
     label: Label | None = None
     """None where the image is unknown or unreadable."""
     probability: float | None = None
     """Of the likeliest class, given that the image is of one of the classes."""
     unknown: bool = False
+    """Whether it was rejected as unlike every class."""
     likeliest: Label | None = None
+    """Its class if it is not unknown."""
     error: str | None = None
+    """Why it could not be read."""
     top: tuple[Candidate, ...] = ()
     """The likeliest classes, as many as were asked for."""
 

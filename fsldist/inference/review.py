@@ -21,11 +21,13 @@ class Review:
     interval: tuple[float, float] | None
     """Of 95%, around the accuracy."""
     calibrated: bool
+    """Whether there were enough photos to calibrate the probabilities."""
     confused: list[tuple[Label, Label, int]]
     """A class, the one that it was taken for, and how often. The most frequent come first."""
     suspects: list[tuple[str, Label, float]]
     """A photo that looks mislabelled, the class that it looks like, and that class's probability."""
     untried_classes: list[Label]
+    """Those with one photo, or only near-duplicates."""
     in_two_classes: list[list[str]]
     """The names of identical photos that have different classes."""
     near_duplicates: list[list[str]]

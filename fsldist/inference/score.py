@@ -67,6 +67,7 @@ class Score:
     calibration_error: float | None = None
     """The mean gap between the bins' probability and accuracy, weighted by their photos."""
     calibration: list[Bin] = field(default_factory=list)
+    """From the lowest probabilities up."""
     wrong: list[Mistake] = field(default_factory=list)
     """The surest come first."""
 

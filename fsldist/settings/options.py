@@ -143,6 +143,7 @@ class EpisodeOptions:
     data: Places | None = None
     """Prepared data, or benchmarks' names. Several go into one table. None: the run's own."""
     split: Literal["train", "val", "test"] = "test"
+    """Whose classes are scored. Choose on val, and report test."""
     protocol: ProtocolName | None = None
     """How episodes are drawn. None: as in the run's own test."""
     ways: Ways | None = None

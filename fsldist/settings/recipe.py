@@ -112,13 +112,17 @@ class Recipe:
     optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
     """muon takes the backbones' weight matrices, and leaves the rest to adamw at the same lr."""
     lr: Positive = 0.025
+    """The highest learning rate."""
     momentum: Share = 0.9
     """SGD's momentum, or Adam's first beta."""
     weight_decay: Weight = 5e-4
+    """Of all weights. With adamw and muon it is decoupled."""
     schedule: Literal["step", "cosine"] = "step"
+    """How the learning rate falls: at the drops, or along half a cosine to zero."""
     drops: tuple[Share, ...] = (70 / 160, 100 / 160, 130 / 160)
     """Shares of the run at which the step schedule lowers the learning rate."""
     drop_factor: Positive = 0.1
+    """What each drop multiplies the learning rate by."""
     warmup: Share = 0.0
     """Share of the run over which the learning rate rises from zero."""
     averaging: Share = 0.0
@@ -129,6 +133,7 @@ class Recipe:
     protocol: ProtocolName = "fixed"
     """How val and test episodes are drawn."""
     ways: Ways = 5
+    """Classes in an episode."""
     queries: Count = 15
     """Queries a class in an episode."""
     validations: Annotated[int, Ge(0), Le(100_000)] = 32
@@ -136,6 +141,7 @@ class Recipe:
     validate_untrained: bool = True
     """Score the starting weights too."""
     val_episodes: EpisodeCount = 1000
+    """Episodes of each validation."""
     test_episodes: Annotated[int, Ge(0), Le(MAX_EPISODES)] = 2000
     """Episodes of the one test at the end. 0: no test."""
 
@@ -209,6 +215,7 @@ class PretrainRecipe(Recipe):
     head: str = "logistic"
     """What scores val and test episodes, as in evaluate."""
     epochs: Annotated[float, Gt(0), Le(1_000_000)] = 160
+    """The length of the run, in passes over the training images."""
     batch_size: Annotated[int, Ge(2), Le(4096)] = 32
     """Images in a group. Each gives four turned views."""
     sizes: tuple[InputSize, ...] = ()
@@ -220,6 +227,7 @@ class PretrainRecipe(Recipe):
     rotations: bool = True
     """Without the four views there is no rotation or instance loss: with one network, plain cross-entropy."""
     projection_size: Annotated[int, Ge(1), Le(65_536)] = 128
+    """Channels of the projections in instance discrimination."""
     classifier_dropout: Share = 0.0
     """Dropout of the features that the classifier of the training classes gets."""
     lambda_rot: Weight = 1.0
@@ -229,7 +237,9 @@ class PretrainRecipe(Recipe):
     lambda_kl: Weight = 0.5
     """Weight of mutual learning."""
     id_temperature: Positive = 0.1
+    """Of instance discrimination."""
     kl_temperature: Positive = 1.0
+    """Of mutual learning."""
     c: Positive | None = 1.0
     """Inverse L2 strength of the logistic regression that is fitted to each val and test episode."""
     centre: bool = False
@@ -237,7 +247,9 @@ class PretrainRecipe(Recipe):
     crops: Crops = 1
     """Views of each val and test image whose features are averaged."""
     val_shots: Count = 1
+    """Support images a class in val episodes."""
     test_shots: Counts = (1, 5)
+    """Each is tested."""
 
     def groups(self, training_images: int) -> int:
         return math.ceil(self.epochs * training_images / self.batch_size)
@@ -267,6 +279,7 @@ class MetatrainRecipe(Recipe):
     episodes: Length = 300_000
     """The length of the run, however many of them make a step."""
     shots: Count = 1
+    """Support images a class in a training episode."""
     test_ways: Ways | None = None
     """Of val and test episodes. None: as in training."""
     test_shots: Counts | None = None
