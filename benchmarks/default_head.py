@@ -65,7 +65,7 @@ def _cosine_to_mean(x: Array, y: Array, others: Array) -> Array:
 
 
 def _logistic(x: Array, y: Array, others: Array) -> Array:
-    return LogisticRegression(C=100, class_weight="balanced", max_iter=1000).fit(x, y).predict(others)
+    return LogisticRegression(alpha=0.01, class_weight="balanced", max_iter=1000).fit(x, y).predict(others)
 
 
 def _lda(x: Array, y: Array, others: Array) -> Array:

@@ -41,7 +41,7 @@ def test_the_ray_job_has_a_token_no_public_service_and_a_command_that_parses():
 def test_the_image_finds_the_driver_on_gke_and_has_the_extras_that_commands_need():
     image = (FOLDER / "Dockerfile").read_text()
     extras = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert f"[{','.join(sorted(set(extras) - {'all', 'benchmarks', 'dev'}))}]" in image
+    assert f"[{','.join(sorted(set(extras) - {'all', 'benchmarks', 'dev', 'docs'}))}]" in image
     assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in image
 
 

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from fsldist.common.errors import UserError
+from fsldist.conversion.old_format import load_old_format
 
+ZIP_START = b"PK\x03\x04"
 WRAPPERS = ("module", "_orig_mod")
 """What DataParallel and torch.compile add to the names of weights."""
 ADVICE = "Save the weights alone, with torch.save(model.state_dict(), FILE), and convert that."
@@ -72,9 +74,13 @@ def without_wrappers(name: str) -> str:
 def _load(file: Path) -> object:
     if file.suffix.lower() == ".safetensors":
         return safetensors.torch.load_file(file)
-    stand_ins = [*((_Ignored, name) for name in _IGNORED), *((_Dictionary, name) for name in _DICTIONARIES)]
-    with torch.serialization.safe_globals(stand_ins), file.open("rb") as stream:  # type: ignore[arg-type]
-        return torch.load(stream, map_location="cpu", weights_only=True)
+    stand_ins = dict.fromkeys(_IGNORED, _Ignored) | dict.fromkeys(_DICTIONARIES, _Dictionary)
+    with file.open("rb") as stream:
+        if stream.read(len(ZIP_START)) != ZIP_START:
+            return load_old_format(file, stand_ins)
+        stream.seek(0)
+        with torch.serialization.safe_globals([(kind, name) for name, kind in stand_ins.items()]):
+            return torch.load(stream, map_location="cpu", weights_only=True)
 
 
 def _tensors_in(content: object, path: str) -> Iterator[tuple[str, Tensor]]:

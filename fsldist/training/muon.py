@@ -22,8 +22,11 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class Muon:
-    def __init__(self, weights: list[Tensor], gradients: list[Tensor], momentum: float, decay: float) -> None:
-        """The weights are matrices of one shape."""
+    def __init__(
+        self, weights: list[Tensor], gradients: list[Tensor], momentum: float, decay: float, bf16: bool = True
+    ) -> None:
+        """The weights are matrices of one shape. bf16 will do, but hardware that lacks it is over ten times slower."""
+        self.dtype = torch.bfloat16 if bf16 else torch.float32
         self.weights, self.gradients, self.momentum, self.decay = weights, gradients, momentum, decay
         self.momenta = weights[0].new_zeros(len(weights), *weights[0].shape)
         self.state = {"momentum_buffer": list(self.momenta)}
@@ -32,7 +35,7 @@ class Muon:
         gradients = torch.stack(self.gradients)
         self.momenta.lerp_(gradients, 1 - self.momentum)
         nesterov = gradients.lerp_(self.momenta, self.momentum)
-        updates = nesterov.copy_(orthogonalised(nesterov.bfloat16()))
+        updates = nesterov.copy_(orthogonalised(nesterov.to(self.dtype)))
         updates *= lr * (ADAMW_RMS * max(updates.shape[1:]) ** 0.5)
         torch._foreach_mul_(self.weights, 1 - lr * self.decay)
         torch._foreach_sub_(self.weights, list(updates))

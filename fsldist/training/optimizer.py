@@ -77,6 +77,7 @@ class Optimizer:
         unused: Collection[str],
         recipe: Recipe,
         groups: Sequence[dict[str, Any]],
+        bf16: bool,
     ) -> None:
         """`unused` weights do not decay: with no gradient, they then stay as they are. groups: a method's."""
         group_of = _by_weight(groups)
@@ -97,7 +98,8 @@ class Optimizer:
         self.state: dict[str, Tensor] = {}
         for (kind, factor, decay, _), members in alike.items():
             its_weights, its_gradients = zip(*members.values(), strict=True)
-            rule = kind(list(its_weights), list(its_gradients), recipe.momentum, decay)
+            arguments = list(its_weights), list(its_gradients), recipe.momentum, decay
+            rule = Muon(*arguments, bf16) if kind is Muon else kind(*arguments)
             self.rules.append((rule, factor))
             for key, tensors in rule.state.items():
                 self.state |= {f"{name}/{key}": tensor for name, tensor in zip(members, tensors, strict=True)}

@@ -55,7 +55,7 @@ class Stepper:
         self.bucket = Bucket([*self.weights.values(), *self.statistics, self.logged_sum], world)
         self.gradients = dict(zip(self.weights, self.bucket.parts, strict=False))
         self.next_statistics, self.logged = self.bucket.parts[len(self.weights) : -1], self.bucket.parts[-1]
-        self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe, method.parameter_groups())
+        self.optimizer = Optimizer(self.weights, self.gradients, unused, recipe, method.parameter_groups(), self.bf16)
         self.resize(feed.size)
 
     def resize(self, size: int) -> None:

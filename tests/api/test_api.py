@@ -17,10 +17,11 @@ from tests.helpers import assert_same_weights, command, evaluate, glyph_photos, 
 
 
 def test_each_command_has_a_function_with_named_arguments():
-    for name in COMMANDS:
+    names = COMMANDS.keys() - {"runs"} | {"list_runs", "delete_runs"}
+    for name in names:
         assert "options" not in inspect.signature(getattr(api, name)).parameters
         assert getattr(api, name).__doc__
-    assert set(COMMANDS) < set(dir(api))
+    assert names < set(dir(api))
 
 
 def test_a_call_trains_what_the_command_trains_and_returns_what_it_prints(pretrained, small):

@@ -314,6 +314,7 @@ print(run.test[0]["settings"]["width"] == ranking.rows[0]["values"]["head.width"
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_classes_with_no_file_are_searched_from_a_pretraining_run_and_trained_on_ray(pretrained, glyphs, tmp_path):
     write_files(tmp_path, FILES | {"space.toml": 'command = "metatrain"\n[space]\n"head.width" = [2, 8]'})
     program = [sys.executable, "-c", NOTEBOOK, str(glyphs.root), str(pretrained.root), tmp_path]

@@ -46,7 +46,7 @@ def test_one_page_holds_every_figure_and_class_names_stay_text(glyphs, tmp_path,
 
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     page, files = Page(text), tmp_path / "report-files"
-    assert page.tags.count("img") == 2 * len(FIGURES)
+    assert page.tags.count("img") == 2 * len(FIGURES) + 1  # The curves of both.
     assert not {"b", "i", "script"} & set(page.tags)
     assert {"<b>=1+1", "<i>run", "lambda_kl"} <= set(page.texts)
     assert all(re.match("data:|#", link) for link in page.links)

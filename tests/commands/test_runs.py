@@ -85,7 +85,7 @@ def test_at_a_constant_rate_an_extended_run_is_the_long_one_and_the_first_is_unt
     assert_same_weights(extended, long)
     assert before == {name: (short.root / name).read() for name in short.root.files()}
     assert [row["step"] for row in extended.validation] == [0, 3, 6, 12]
-    assert [step for step, _ in read_scalars(extended.tensorboard / "train")["train/loss"]] == [5, 6, 10, 12]
+    assert [step for step, _ in read_scalars(extended.tensorboard / "train")["train/loss"]] == [3, 5, 6, 10, 12]
     best = max(extended.validation, key=lambda row: (row["accuracy"], row["step"]))
     assert Checkpoint.load(extended.best).step == best["step"] == extended.test[0]["step"]
     assert extended.record().training_classes == short.record().training_classes

@@ -15,6 +15,7 @@ from torch import nn
 from fsldist.common.errors import UserError
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.conversion.converter import convert_checkpoint
+from fsldist.conversion.reading import read_tensors
 from fsldist.models.architecture import Architecture
 from fsldist.runs.checkpoints import Checkpoint
 from tests.helpers import command, evaluate, write_files
@@ -179,6 +180,25 @@ def test_what_is_saved_beside_weights_is_passed_over_and_dropped_weights_are_nam
     said = capsys.readouterr().err
     assert "FEAT's ConvNet" in said and "params.fc.weight, params.fc.bias" in said and "optimizer.* (5" in said
     assert run.record().init["converted"] == "model.pth.tar"
+
+
+def test_a_checkpoint_from_before_torch_1_6_gives_its_very_tensors_and_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    whole, file = torch.randn(4, 6), tmp_path / "old.pth"
+    tensors = {"whole": whole, "view": whole[1:, 2:].T, "half": whole.bfloat16(), "count": torch.tensor(7)}
+    tensors |= {"parameter": torch.nn.Parameter(whole * 2), "empty": torch.zeros(0)}
+    torch.save(tensors, file, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_tensors(file), tensors, rtol=0, atol=0)
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(UserError, match="cut short"):
+        read_tensors(file)
+    torch.save(tensors | {"extra": Trap()}, file, _use_new_zipfile_serialization=False)
+    with pytest.raises(UserError, match=r"would run .*open"):
+        read_tensors(file)
+    assert not (tmp_path / "sprung").exists()
 
 
 def test_no_code_runs(convert, tmp_path):

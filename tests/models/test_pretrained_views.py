@@ -8,11 +8,11 @@ import timm
 import torch
 from PIL import Image
 
-from fsldist import Classifier
 from fsldist.common.errors import UserError
 from fsldist.data.transforms import evaluation_transform
 from fsldist.evaluation.embedding import Embedder
 from fsldist.evaluation.provenance import Provenance
+from fsldist.inference.photos import whole_photo
 from tests.helpers import noise, write_timm_model
 
 
@@ -33,14 +33,12 @@ def with_configuration(folder, name, **changes):
         {"crop_pct": 0.8, "interpolation": "bicubic", "crop_mode": "squash"},
     ],
 )
-def test_a_classifier_sees_the_pixels_of_timms_own_transform(own, shape, tmp_path, monkeypatch):
+def test_a_model_is_tested_on_the_pixels_of_timms_own_transform(own, shape, tmp_path):
     source, _ = with_configuration(tmp_path, "test_resnet", **own)
-    image, seen, forward = Image.fromarray(noise(0, shape)), [], Embedder.forward
-    classifier = Classifier.fit([image, Image.new("RGB", shape)], ["a", "b"], model=source)
-    monkeypatch.setattr(Embedder, "forward", lambda extractor, x: seen.append(x[0]) or forward(extractor, x))
-    classifier.predict(image)
-    expected = timm.data.create_transform(160, normalize=False, **own)(image).permute(1, 2, 0)
-    assert (seen[0] - expected).abs().max() <= 1
+    image, transform = Image.fromarray(noise(0, shape)), Provenance(source).model().transform
+    for ours, changes in [(transform, {}), (whole_photo(transform), {"crop_pct": 1.0, "crop_mode": "squash"})]:
+        expected = timm.data.create_transform(160, normalize=False, **own | changes)(image).permute(1, 2, 0)
+        assert (torch.tensor(np.float32(ours(image))) - expected).abs().max() <= 1
 
 
 def test_a_model_that_wants_a_border_is_refused(tmp_path):

@@ -151,7 +151,8 @@ def _dispatch(operation, args, kwargs):
         output = operation(*plain_args, **plain_kwargs)
     else:
         written = _written(operation, plain_args, plain_kwargs) if card.tape else []
-        output = launch(kind.__name__, operation, plain_args, plain_kwargs, written)
+        kernel = _summing_in_fp32(operation) if kind in (aten.convolution, aten.convolution_backward) else operation
+        output = launch(kind.__name__, kernel, plain_args, plain_kwargs, written)
     if is_late:
         card.under_way.append((output, output.clone()))
         output.fill_(torch.nan if output.is_floating_point() else 99)
@@ -169,6 +170,17 @@ def _dispatch(operation, args, kwargs):
         return GpuTensor(value, device)
 
     return mapped(wrapped, output)
+
+
+def _summing_in_fp32(operation):
+    """As tensor cores do. A processor that has no bf16 would take ten times as long over it."""
+
+    def kernel(*args):
+        if args[0].dtype != torch.bfloat16:
+            return operation(*args)
+        return mapped(torch.Tensor.bfloat16, operation(*mapped(torch.Tensor.float, args)))
+
+    return kernel
 
 
 def _written(operation, args, kwargs):

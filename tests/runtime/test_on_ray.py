@@ -192,12 +192,14 @@ def test_on_a_busy_cluster_a_run_says_what_it_waits_for_and_who_holds_it(cluster
     assert driver.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_job_refuses_to_write_into_its_upload(cluster, glyphs):
     job = submit(cluster, "fsldist.pretrain", "--data", glyphs.root, "--out", "runs/mine")
     assert job.returncode != 0
     assert "which Ray deletes" in job.stdout
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user_as_one_message(cluster, glyphs, tmp_path):
     arguments = tiny_arguments("pretrain", glyphs, tmp_path, "--workers", 2, "--actors", 0, "--lr", 1e30)
     failed = subprocess.run(FSLDIST + arguments, env=cluster, capture_output=True, text=True, timeout=300)
@@ -216,6 +218,7 @@ def test_scores_are_the_same_for_0_1_and_2_actors(cluster, pretrained):
         assert json.loads(subprocess.check_output(arguments, env=cluster, timeout=300)) == expected
 
 
+@pytest.mark.slow
 def test_prepare_gives_the_same_data_on_a_cluster(cluster, tmp_path):
     source = write_files(tmp_path / "source", {f"{n % 6}/{n}.png": file_of(noise(n)) for n in range(600)})
     command("prepare", source, "--out", tmp_path / "here")

@@ -70,9 +70,10 @@ def test_steps_equal_a_plain_loop_over_the_mean_of_the_groups(glyphs, optimizer,
     plain = copy.deepcopy(objective)
     options = {"momentum": 0.9} if optimizer == "sgd" else {}
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[optimizer]
-    plain_optimizer = kind(plain.parameters(), 1e-3, weight_decay=recipe.weight_decay, **options)
+    lr = 2**-10  # Exact in fp32, since Adam magnifies the least rounding once it changes a nearest descriptor.
+    plain_optimizer = kind(plain.parameters(), lr, weight_decay=recipe.weight_decay, fused=True, **options)
     for step in feed.from_step(0):
-        stepper.step(step, 1e-3)
+        stepper.step(step, lr)
         plain_optimizer.zero_grad()
         losses = [plain(stepper.pixels(g.images, g.augmentation), g.labels, g.progress)[0] for g in step]
         torch.stack(losses).mean().backward()
