@@ -68,7 +68,8 @@ def run(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None =
     try:
         run_with_messages(main, arguments)
     finally:
-        gc.freeze()  # Or all of torch would be collected on exit.
+        if "triton" not in sys.modules:  # It would report all that is frozen as leaked.
+            gc.freeze()  # Or all of torch would be collected on exit.
 
 
 def run_with_messages(main: Callable[[Sequence[str]], None], arguments: Sequence[str] | None = None) -> None:

@@ -104,7 +104,8 @@ def test_heads_are_compared_and_searched(run, tmp_path):
     assert "Test the best" in command("tune", space, "--run", run.root, "--out", tmp_path / "search")
 
 
-def test_a_report_draws_every_figure(run, tmp_path, capsys):
+def test_a_report_draws_every_figure(run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("fsldist.figures.reconstruction.STEPS", 5)
     command("report", run.root, "--shots", 1, *FEW, "--out", tmp_path / "report.html")
     assert "left out" not in capsys.readouterr().err
     assert len(list(tmp_path.rglob("*.png"))) >= 7
