@@ -11,13 +11,17 @@ from fsldist.inference.by_class import class_sums
 
 LEAST_LIKENESS = 0.05
 NO_SPREAD = 1e-9
+PHOTOS_AT_ONCE = 4096
 
 
 def fit(features: Tensor, labels: Tensor) -> State:
     photos, counts = features[:, 0], labels.bincount()[:, None]
-    residuals = photos - (class_sums(photos, labels) / counts)[labels]
-    state = _damping(residuals, len(photos) - len(counts))
-    means = class_sums(_whitened(state, photos), labels) / counts
+    # In place or in parts, since 50,000 photos take much room.
+    state = _damping((class_sums(photos, labels) / -counts)[labels].add_(photos), len(photos) - len(counts))
+    whitened = torch.empty_like(photos)
+    for part, of_photos in zip(whitened.split(PHOTOS_AT_ONCE), photos.split(PHOTOS_AT_ONCE), strict=True):
+        part.copy_(_whitened(state, of_photos))
+    means = class_sums(whitened, labels) / counts
     # The mean of many photos is nearer to any photo than that of few. Its expected length undoes that.
     likeness = _likeness_within_classes(means, counts)
     return state | {"classes": unit(means) * (likeness + (1 - likeness) / counts).sqrt()}
@@ -32,7 +36,7 @@ def _damping(residuals: Tensor, freedom: int) -> State:
 
     An axis with the sum of squares s keeps `√(λ / (s + λ))`. λ is the variance of one photo about its class.
     """
-    variance = (residuals.square().sum() / max(freedom, 1)).clamp_min(NO_SPREAD)
+    variance = (residuals.norm(dim=1).square().sum() / max(freedom, 1)).clamp_min(NO_SPREAD)
     if len(residuals) < residuals.shape[1]:  # The smaller of the two Gram matrices will do.
         squares, mixtures = torch.linalg.eigh(residuals @ residuals.T)
         axes = unit(mixtures.T @ residuals)
