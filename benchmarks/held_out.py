@@ -21,7 +21,7 @@ from fsldist.data.images import decode_stored
 from fsldist.data.locate import locate
 from fsldist.data.manifest import Split
 from fsldist.data.shards import read_images
-from fsldist.evaluation.embedding import Embedder
+from fsldist.inference.extractor import Extractor
 
 POOL_CLASSES, POOL_PHOTOS = 20, 30
 BURST_POOL = 6
@@ -81,11 +81,12 @@ def _pool(split: Split) -> list[list[Image.Image]]:
     return [list(map(decode_stored, contents)) for contents in itertools.islice(large, POOL_CLASSES)]
 
 
-def _remembering(forward: Callable[[Embedder, Tensor], Tensor]) -> Callable[[Embedder, Tensor], Tensor]:
+def _remembering(forward: Callable[[Extractor, Tensor], Tensor]) -> Callable[[Extractor, Tensor], Tensor]:
     """The draws share their photos, and an image's features do not depend on its batch."""
     known: dict[bytes, Tensor] = {}
 
-    def remembered(extractor: Embedder, images: Tensor) -> Tensor:
+    def remembered(extractor: Extractor, images: Tensor) -> Tensor:
+        extractor.details = True  # A head that has no use for them passes them over.
         keys = [hashlib.sha1(image.cpu().numpy().data).digest() for image in images]
         if not all(key in known for key in keys):
             known.update(zip(keys, forward(extractor, images), strict=True))
@@ -115,7 +116,7 @@ def main(arguments: Sequence[str]) -> None:
     pool = _pool(locate(options.data).split(options.split))
     print("| model | a class has | printed | true | known photos rejected |\n|---|---|--:|--:|--:|")
     for model in options.models:
-        with mock.patch.object(Embedder, "forward", _remembering(Embedder.forward)):
+        with mock.patch.object(Extractor, "forward", _remembering(Extractor.forward)):
             draw = functools.partial(_draw, Classifier.fit({0: pool[0][0], 1: pool[1][0]}, model=model), pool)
             for name, (counts, burst) in FOLDERS.items():
                 means = np.mean([draw(counts, burst, seed) for seed in range(options.draws)], axis=0)
