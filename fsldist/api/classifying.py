@@ -12,7 +12,7 @@ from fsldist.common.storage import Location, output_file, replacing, updating, w
 from fsldist.inference import stored
 from fsldist.inference.classifier import Classifier
 from fsldist.inference.file_kind import backbone_bytes, require_classifier, require_exportable
-from fsldist.inference.labels import Label
+from fsldist.inference.labels import Label, label_order
 from fsldist.inference.limits import check_onnx_bytes
 from fsldist.inference.photos import photos_in
 from fsldist.inference.prediction import Prediction
@@ -152,7 +152,7 @@ def photos(options: PhotosOptions) -> list[dict[str, Any]]:
     )
     for row, answer, probability in zip(*tried, strict=True):
         rows[row] |= {"answer": support.classes[answer], "probability": probability}
-    return rows
+    return sorted(rows, key=lambda row: (label_order(row["label"]), row["name"]))
 
 
 @taking(ExportOptions)

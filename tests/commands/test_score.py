@@ -121,7 +121,7 @@ def test_photos_are_listed_and_the_head_is_changed_with_nothing_embedded(fitted,
             rows = json.loads(command("photos", fitted, "--json"))
         classifier = Classifier.load(fitted)
         assert torch.equal(classifier.logits(test), expected)
-        assert [row["name"] for row in rows] == classifier.photos
+        assert [row["name"] for row in rows] == sorted(classifier.photos)
         assert 100 * np.mean([row["answer"] == row["label"] for row in rows]) == pytest.approx(
             classifier.review.accuracy
         )
