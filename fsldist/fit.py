@@ -6,7 +6,7 @@ from fsldist import api
 from fsldist.cli.parsing import parse, run
 from fsldist.common.messages import show
 from fsldist.common.storage import output_file
-from fsldist.settings.options import FitOptions
+from fsldist.settings.classifier_options import FitOptions
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from fsldist.cli.parsing import parse, run
 from fsldist.cli.printing import TableFormat, format_of
 from fsldist.common.messages import show
 from fsldist.common.tables import Table, as_csv
-from fsldist.settings.options import PhotosOptions
+from fsldist.settings.classifier_options import PhotosOptions
 
 
 def main(arguments: Sequence[str]) -> None:

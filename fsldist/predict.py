@@ -14,7 +14,7 @@ from fsldist.common.errors import UserError
 from fsldist.common.messages import say, show
 from fsldist.common.tables import csv_line
 from fsldist.common.text import printable
-from fsldist.settings.options import PredictOptions
+from fsldist.settings.classifier_options import PredictOptions
 
 FIELDS = ("path", "label", "probability", "unknown", "likeliest")
 UNKNOWN = "(unknown)"

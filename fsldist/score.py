@@ -8,7 +8,7 @@ from fsldist import api
 from fsldist.cli.parsing import parse, run
 from fsldist.cli.printing import TableFormat, format_of
 from fsldist.common.messages import show
-from fsldist.settings.options import ScoreOptions
+from fsldist.settings.classifier_options import ScoreOptions
 
 ROWS_IN_A_TERMINAL = 20
 

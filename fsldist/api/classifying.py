@@ -17,7 +17,7 @@ from fsldist.inference.limits import check_onnx_bytes
 from fsldist.inference.photos import photos_in
 from fsldist.inference.prediction import Prediction
 from fsldist.inference.score import Score
-from fsldist.settings.options import ExportOptions, FitOptions, PhotosOptions, PredictOptions, ScoreOptions
+from fsldist.settings.classifier_options import ExportOptions, FitOptions, PhotosOptions, PredictOptions, ScoreOptions
 
 OF_A_NEW_ONE = ("model", "weights", "network", "size", "precision", "finetune")
 OF_THE_SOURCE = ("nested", "labels", "label_column", "channels", "skip_unreadable")

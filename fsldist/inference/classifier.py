@@ -39,7 +39,7 @@ from fsldist.inference.prediction import Prediction
 from fsldist.inference.review import Review
 from fsldist.inference.score import Score, checked_score, scored
 from fsldist.inference.support import Embedded, Member
-from fsldist.settings.options import FitOptions
+from fsldist.settings.classifier_options import FitOptions
 
 File = str | os.PathLike[str]
 DEFAULT_MODEL = "timm:vit_small_patch14_dinov2.lvd142m"
