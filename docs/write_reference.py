@@ -67,7 +67,7 @@ def _function(name: str) -> Iterator[str]:
 
 def _class(kind: type) -> Iterator[str]:
     yield from (f"## `{kind.__name__}`", inspect.getdoc(kind) or "")
-    for name, member in vars(kind).items():
+    for name, member in sorted(vars(kind).items()):
         if not name.startswith("_") and isinstance(member, property):
             yield from (f"### `{kind.__name__}.{name}`", inspect.getdoc(member) or "")
         elif not name.startswith("_") and callable(method := getattr(kind, name)):

@@ -97,6 +97,7 @@ def training(unbroken, cluster, glyphs, tmp_path):
             training.driver.kill()
 
 
+@pytest.mark.slow
 def test_a_worker_and_an_actor_are_killed(training):
     titled("ray::RayTrainWorker")[-1].kill()
     wait_until(lambda: [actor.kill() for actor in titled("ray::Evaluator.run")])
