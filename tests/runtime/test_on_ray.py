@@ -1,6 +1,7 @@
 """The commands on real Ray."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -230,8 +231,11 @@ def test_prepare_gives_the_same_data_on_a_cluster(cluster, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WAYS_TO_TRAIN)
 def test_each_way_to_train_resumes_on_two_workers_to_the_weights_of_one_process(
-    name, cluster, glyphs, pretrained, tmp_path
+    name, cluster, glyphs, pretrained, tmp_path, request
 ):
+    # As each worker has. With more, sums round otherwise, and a max-pool may choose another pixel.
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     kind, options = command_of(name, pretrained)
     options += ("--optimizer", "sgd", "--lr", 0.01)  # Adam would magnify a rounding.
     stop_in_the_fifth_step(kind, glyphs, tmp_path / "two", *options)
