@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from fsldist.models.conv import Conv
 from fsldist.models.fused_norm import can_fuse, fused, pooled_and_rectified
 
 
@@ -14,7 +15,7 @@ class ConvNorm(nn.Sequential):
 
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.conv = Conv(inputs, outputs, kernel)
         self.norm = nn.BatchNorm2d(outputs)
 
 
@@ -27,7 +28,7 @@ def activated(branches: Sequence[tuple[nn.Module, Tensor]], slope: float, pool: 
         outputs = [layer.norm(maps) for layer, maps in zip(layers, convolved, strict=True)]
     else:
         outputs = [layer(maps) for layer, maps in branches]
-    return pooled_and_rectified(outputs[0] if len(outputs) == 1 else outputs[0].add_(outputs[1]), slope, pool)
+    return pooled_and_rectified(outputs, slope, pool)
 
 
 def fold_batch_norm(model: nn.Module) -> None:

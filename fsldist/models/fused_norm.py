@@ -1,4 +1,4 @@
-"""What follows the convolutions of a block in training, as one operation, which spares passes over the maps."""
+"""What follows the convolutions of a block on the CPU, as one operation, which spares passes over the maps."""
 
 import functools
 from collections.abc import Sequence
@@ -9,24 +9,25 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.overrides import has_torch_function
 
-MOST_THREADS = 4
-"""The kernels take one thread. With more than this, torch's own are faster."""
+from fsldist.common.torch_threads import across_threads
+from fsldist.models.kernels import as_array, can_take, fits_vectors
+
+Floats = NDArray[np.float32]
+
+
+def _suits(maps: Tensor, pool: bool) -> bool:
+    return (
+        maps.dtype in (torch.bfloat16, torch.float32)
+        and can_take(maps)
+        and fits_vectors(maps.shape[1])
+        and min(maps.shape[2:]) >= (2 if pool else 1)
+        and maps.numel() > 0
+    )
 
 
 def can_fuse(maps: Tensor, norm: nn.BatchNorm2d, pool: bool) -> bool:
-    return (
-        maps.is_cpu
-        and maps.dtype == torch.bfloat16
-        and _is_training_as_built(norm)
-        and not (torch.compiler.is_compiling() or has_torch_function((maps,)))
-        and not torch._C._are_functorch_transforms_active()
-        and min(maps.shape[2:]) >= (2 if pool else 1)
-        and maps.numel() > maps.shape[1]
-        and torch.get_num_threads() <= MOST_THREADS
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
+    return _suits(maps, pool) and _is_training_as_built(norm) and maps.numel() > maps.shape[1]
 
 
 def _is_training_as_built(norm: nn.Module) -> bool:
@@ -41,20 +42,22 @@ def fused(branches: Sequence[Tensor], norms: Sequence[nn.BatchNorm2d], slope: fl
     return _Fused.apply(norms, slope, pool, *branches, *(n.weight for n in norms), *(n.bias for n in norms))
 
 
-def pooled_and_rectified(maps: Tensor, slope: float, pool: bool) -> Tensor:
-    """The activation is monotonic, so after the pool it does the same at a quarter of the work."""
-    return F.leaky_relu_(F.max_pool2d(maps, 2) if pool else maps, slope)
+def pooled_and_rectified(branches: Sequence[Tensor], slope: float, pool: bool) -> Tensor:
+    """Of their sum, which may overwrite the first."""
+    if pool and all(not maps.requires_grad and _suits(maps, pool) for maps in branches):
+        channels = branches[0].shape[1]
+        unchanged = np.vstack([np.ones((len(branches), channels)), np.zeros(channels)], dtype=np.float32)
+        return _forward(branches, unchanged, slope, pool)
+    total = functools.reduce(Tensor.add_, branches)
+    # The activation is monotonic, so after the pool it does the same at a quarter of the work.
+    return F.leaky_relu_(F.max_pool2d(total, 2) if pool else total, slope)
 
 
 @functools.cache
 def _kernels() -> Any:
-    from fsldist.models import fused_kernels  # Numba takes a third of a second to import.
+    from fsldist.models.kernels import norm
 
-    return fused_kernels
-
-
-def _address(array: NDArray[np.float32]) -> int:
-    return array.__array_interface__["data"][0]
+    return norm
 
 
 def _in_threes(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]]:
@@ -63,28 +66,46 @@ def _in_threes(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Ten
     return inputs[:count], inputs[count : 2 * count], inputs[2 * count :]
 
 
-def _arguments(ctx: Any, branches: Sequence[Tensor]) -> tuple[Any, ...]:
+def _of_images(branches: Sequence[Tensor], images: slice) -> tuple[NDArray[Any], ...]:
+    return tuple(as_array(maps)[images] for maps in branches)
+
+
+def _arguments(branches: Sequence[Tensor], affine: Floats, slope: float, pool: bool, images: slice) -> tuple[Any, ...]:
     """Those that all kernels of the whole operation begin with."""
-    images, channels, height, width = branches[0].shape
-    window = (0, channels, width * channels, (width + 1) * channels) if ctx.pool else (0,)
-    addresses, rows = tuple(maps.data_ptr() for maps in branches), images * (height // 2 if ctx.pool else height)
-    return addresses, (images, height, width, channels), window, _address(ctx.affine), float(ctx.slope), rows
+    _, channels, _, width = branches[0].shape
+    window = (0, channels, width * channels, (width + 1) * channels) if pool else (0,)
+    return _of_images(branches, images), window, affine, float(slope)
+
+
+def _forward(branches: Sequence[Tensor], affine: Floats, slope: float, pool: bool) -> Tensor:
+    count, channels, height, width = branches[0].shape
+    shape = (count, channels, height // 2, width // 2) if pool else branches[0].shape
+    out = torch.empty(shape, dtype=branches[0].dtype, memory_format=torch.channels_last)
+    kernel, pixels = _kernels().forward, as_array(out)
+    across_threads(lambda images: kernel(*_arguments(branches, affine, slope, pool, images), pixels[images]), count)
+    return out
+
+
+def _mean_and_variance(maps: Tensor) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    count, channels, height, width = maps.shape
+    kernel, pixels, sums = _kernels().moments, as_array(maps), np.zeros((count, 2, channels), np.float32)
+    across_threads(lambda images: kernel(pixels[images], sums[images]), count)
+    offsets, squares = sums.astype(np.float64).swapaxes(0, 1) / (height * width)
+    means = maps.detach()[:, :, 0, 0].float().numpy() + offsets
+    return means.mean(axis=0), (squares - offsets**2).mean(axis=0).clip(0) + means.var(axis=0)
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norms: Sequence[nn.BatchNorm2d], slope: float, pool: bool, *inputs: Tensor) -> Tensor:
         branches, gains, biases = _in_threes(inputs)
-        images, channels, height, width = branches[0].shape
-        count, sums = images * height * width, np.zeros((len(branches), images, 2, channels), np.float32)
-        for maps, its_sums in zip(branches, sums, strict=True):
-            _kernels().moments(maps.data_ptr(), (images, height, width, channels), _address(its_sums))
-        mean, mean_square = sums.sum(axis=1, dtype=np.float64).swapaxes(0, 1) / count
-        variance = (mean_square - mean**2).clip(0)
+        count = branches[0].numel() // branches[0].shape[1]
+        with np.errstate(invalid="ignore", over="ignore"):  # The loop reports what is not finite.
+            mean, variance = np.array([_mean_and_variance(maps) for maps in branches]).swapaxes(0, 1)
         for norm, its_mean, its_variance in zip(norms, mean, variance * count / (count - 1), strict=True):
             for running, now in ((norm.running_mean, its_mean), (norm.running_var, its_variance)):
                 assert running is not None and norm.momentum is not None
-                running.lerp_(torch.from_numpy(now.astype(np.float32)), norm.momentum)
+                running.lerp_(torch.from_numpy(now).float(), norm.momentum)
 
         ctx.slope, ctx.pool, ctx.eps, ctx.mean = slope, pool, norms[0].eps, mean
         ctx.over_deviation = (variance + ctx.eps) ** -0.5
@@ -92,40 +113,39 @@ class _Fused(torch.autograd.Function):
         bias = (np.stack([each.detach().numpy() for each in biases]) - gain * mean).sum(axis=0)
         ctx.affine = np.vstack([gain, bias]).astype(np.float32)
         ctx.save_for_backward(*inputs)
-        shape = (images, channels, height // 2, width // 2) if pool else branches[0].shape
-        out = torch.empty(shape, dtype=torch.bfloat16, memory_format=torch.channels_last)
-        _kernels().forward(*_arguments(ctx, branches), out.data_ptr())
-        return out
+        return _forward(branches, ctx.affine, slope, pool)
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             return None, None, None, *_differentiable_gradients(ctx, upstreams[0])
-        branches, upstream = (
-            _in_threes(ctx.saved_tensors)[0],
-            upstreams[0].contiguous(memory_format=torch.channels_last),
-        )
-        images, channels, height, width = branches[0].shape
-        arguments, sums = (*_arguments(ctx, branches), upstream.data_ptr()), np.zeros((images, 3, channels), np.float32)
-        _kernels().gradient_sums(*arguments, _address(sums))
+        branches = _in_threes(ctx.saved_tensors)[0]
+        upstream = as_array(upstreams[0].contiguous(memory_format=torch.channels_last))
+        count, channels, height, width = branches[0].shape
+
+        def arguments(images: slice) -> tuple[Any, ...]:
+            return *_arguments(branches, ctx.affine, ctx.slope, ctx.pool, images), upstream[images]
+
+        sums = np.zeros((count, 3, channels), np.float32)
+        across_threads(lambda images: _kernels().gradient_sums(*arguments(images), sums[images]), count)
         of_bias, *with_branches = sums.sum(axis=0, dtype=np.float64)
         of_gains = (np.array(with_branches[: len(branches)]) - ctx.mean * of_bias) * ctx.over_deviation
 
-        gain, count = ctx.affine[:-1], images * height * width
-        factor = -gain * of_gains * ctx.over_deviation / count
-        drift = np.stack([factor, -gain * of_bias / count - factor * ctx.mean], axis=1).astype(np.float32, order="C")
-        of_branches = list(map(torch.empty_like, branches))
-        _kernels().backward(*arguments, _address(drift), tuple(each.data_ptr() for each in of_branches))
+        gain, pixels = ctx.affine[:-1], count * height * width
+        factor = -gain * of_gains * ctx.over_deviation / pixels
+        drift = np.stack([factor, -gain * of_bias / pixels - factor * ctx.mean], axis=1).astype(np.float32, order="C")
+        outs = list(map(torch.empty_like, branches))
+        across_threads(lambda images: _kernels().backward(*arguments(images), drift, _of_images(outs, images)), count)
         of_weights = (torch.from_numpy(each.astype(np.float32)) for each in (*of_gains, *[of_bias] * len(branches)))
-        return None, None, None, *of_branches, *of_weights
+        return None, None, None, *outs, *of_weights
 
 
 def _differentiable_gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     """For a gradient of a gradient, the operation is done again in plain torch."""
     inputs = ctx.saved_tensors
-    normalised = (
+    normalised = [
         F.batch_norm(x, None, None, g, b, True, eps=ctx.eps) for x, g, b in zip(*_in_threes(inputs), strict=True)
-    )
-    out = pooled_and_rectified(functools.reduce(torch.add, normalised), ctx.slope, ctx.pool)
+    ]
+    out = pooled_and_rectified(normalised, ctx.slope, ctx.pool)
     found = iter(torch.autograd.grad(out, [each for each in inputs if each.requires_grad], upstream, create_graph=True))
     return [next(found) if each.requires_grad else None for each in inputs]

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fsldist.models.conv import Conv
+
 EVERY_NTH_KEY = 16
 """Those whose mean stands for that of all."""
 
@@ -56,6 +58,8 @@ def pack_layers(model: nn.Module, bf16: bool = False) -> None:
         pack_layers(child, bf16)
         if type(child) is nn.Linear:
             setattr(model, name, PackedLinear(child, torch.bfloat16 if bf16 else torch.float32))
+        elif isinstance(child, Conv):
+            child.freeze()
         elif bf16 and type(child) is nn.Conv2d:
             child.bfloat16()
         elif bf16 and _is_timms(child, "Attention", "qkv", "proj"):
