@@ -1,4 +1,4 @@
-"""The sweep of `fit`, `predict` and `export`, as whole programs, on synthetic JPEG files of 500 × 375."""
+"""The sweep of the classifier's commands and its Python class, on synthetic JPEG files of 500 × 375."""
 
 import functools
 from collections.abc import Iterator
@@ -9,9 +9,11 @@ from PIL import Image
 from torchvision import transforms
 
 from benchmarks.measuring import Row, once
+from benchmarks.measuring import seconds as median_seconds
 from benchmarks.preparing import CLASSES, write_photos
 from benchmarks.programs import fsldist, python
 from benchmarks.setting import Setting
+from fsldist import Classifier
 from fsldist.common.hardware import default_device
 from fsldist.common.normalisation import MEAN, STD
 from fsldist.data import synthetic
@@ -26,9 +28,8 @@ FOLDER = 5000
 SAMPLED = 100
 
 
-def _write_classes(folder: Path, classes: int) -> Path:
-    """Five different photos of each."""
-    for sample in synthetic.samples({"test": classes}, 5):
+def _write_classes(folder: Path, classes: int, photos_each: int = 5) -> Path:
+    for sample in synthetic.samples({"test": classes}, photos_each):
         (path := folder / f"{sample.source}.jpg").parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(sample.content).resize((500, 375)).save(path, quality=92)  # type: ignore[arg-type]
     return folder
@@ -56,6 +57,7 @@ def plain_seconds(model: Model, paths: list[Path]) -> float:
 def classifying(setting: Setting) -> Iterator[Row]:
     few, many, folder = _write_classes(setting.fresh_path(), CLASSES), setting.fresh_path(), setting.fresh_path()
     _write_classes(many, FOLDER // 5)
+    labelled = _write_classes(setting.fresh_path(), CLASSES, 10)
     write_photos(folder, (500, 375), FOLDER)
     paths = sorted(folder.glob("*/*.jpg"))[:: FOLDER // SAMPLED]
     imports = min(python("-c", "import torch, torchvision").seconds for _ in range(3))
@@ -79,7 +81,19 @@ def classifying(setting: Setting) -> Iterator[Row]:
             f"{name}; the baseline only imports torch and torchvision",
             one.megabytes,
         )
-        yield timed("predict, 5,000 photos", FOLDER, FOLDER * plain, "predict", file, folder)
+        yield timed("predict, 5,000 photos", FOLDER, imports + FOLDER * plain, "predict", file, folder)
+        yield timed("score, 200 photos", 200, None, "score", file, labelled, "--skip-fitted")
+        yield timed("photos", 0, None, "photos", file)
+        classifier = Classifier.load(file)
+        yield Row(
+            "Classifier.predict, 1 photo",
+            plain,
+            median_seconds(functools.partial(classifier.predict, paths[:1])),
+            "s",
+            name,
+        )
+        in_python = once(functools.partial(classifier.predict, sorted(folder.glob("*/*.jpg"))[:1000]))
+        yield Row("Classifier.predict, 1,000 photos", 1000 * plain, in_python, "s", name)
         yield timed("export", 0, None, "export", file, "--out", f"{file}.onnx")
 
 

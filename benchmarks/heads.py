@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.utils.data import DataLoader, Sampler
 
-from benchmarks.baselines import logistic_accuracy, plain_frn, whole_tensor_dn4
+from benchmarks.baselines import PLAIN_DN4, logistic_accuracy, plain_frn
 from benchmarks.measuring import Row, once, peak_megabytes
 from benchmarks.plain_heads import PLAIN_HEADS
 from benchmarks.plain_trained import TRAINED_HEADS, plain_trained
@@ -42,6 +42,9 @@ EASYFSL: dict[str, tuple[str, dict[str, float]]] = {
     "feat": ("FEAT", {}),
     "relation": ("RelationNetworks", {"feature_dimension": 64}),
 }
+
+Peer = tuple[Callable[[Rows], object], float, str]
+"""What scores an episode, or as many of its queries as fit in memory; the factor to all of them; its name."""
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,14 @@ def _flops(name: str, case: Case) -> float | None:
 
 @torch.no_grad()
 def _peer_seconds(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[float, str]:
-    """For one episode, with the number of threads that does best."""
-    episode, scale, peer_name = _peer(name, sampler, features)
+    """For one episode, in the peer's fastest form."""
+    on_maps = {"watf": PLAIN_DN4, "dn4": PLAIN_DN4, "frn": [plain_frn]}
+    peers = [_on_maps(form, sampler, features) for form in on_maps.get(name, [])] or [_peer(name, sampler, features)]
+    return min(_with_best_threads(peer, sampler, features) for peer in peers)
+
+
+def _with_best_threads(peer: Peer, sampler: EpisodeSampler, features: Tensor) -> tuple[float, str]:
+    episode, scale, peer_name = peer
     rows, threads, times = sampler.rows(range(2000)), torch.get_num_threads(), []
     for count in {threads, 1 if features.shape[1] == 1 else threads}:
         with threadpool_limits(count):
@@ -153,27 +162,21 @@ def _peer_seconds(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple
     return scale * min(times), peer_name
 
 
-def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> tuple[Callable[[Rows], object], float, str]:
-    """What scores an episode, or as many of its queries as fit in memory; the factor to all of them; its name."""
+def _on_maps(form: Callable[..., Tensor], sampler: EpisodeSampler, features: Tensor) -> Peer:
+    (_, positions, channels), size = features.shape, sampler.support_size
+    queries = len(sampler.labels) - size
+    each = 4 * positions * (3 * sampler.ways * channels if form is plain_frn else size * positions)
+    fitting = max(1, min(queries, int(PEER_BYTES / each)))
+    note = form.__name__.replace("_", " ") + (f", scaled from {fitting} of the queries" if fitting < queries else "")
+    return lambda r: form(features[r[:size]], features[r[size:][:fitting]], sampler.ways), queries / fitting, note
+
+
+def _peer(name: str, sampler: EpisodeSampler, features: Tensor) -> Peer:
     size, all_labels = sampler.support_size, sampler.labels
     labels, truth = torch.tensor(all_labels, device=features.device).tensor_split([size])
     if name == "logistic":
         points = unit(features[:, 0]).cpu().numpy()
         return lambda rows: logistic_accuracy(points[rows], all_labels, size), 1, "scikit-learn"
-    if name in ("watf", "dn4", "frn"):
-        _, positions, channels = features.shape
-        each = 4 * positions * (3 * sampler.ways * channels if name == "frn" else size * positions)
-        fitting, plain = (
-            max(1, min(len(truth), int(PEER_BYTES / each))),
-            plain_frn if name == "frn" else whole_tensor_dn4,
-        )
-        note = f"plain torch, scaled from {fitting} of the queries" if fitting < len(truth) else "plain torch"
-        return (
-            lambda r: plain(features[r[:size]], features[r[size:][:fitting]], sampler.ways),
-            len(truth) / fitting,
-            note,
-        )
-
     if name in PLAIN_HEADS:
         return (
             lambda r: PLAIN_HEADS[name](unit(features[r[:size], 0]), labels, unit(features[r[size:], 0])),

@@ -18,6 +18,7 @@ WAYS_TO_TRAIN = {
     "baseline++": ("pretrain", "--method", "baseline++"),
     "distill": ("pretrain", "--method", "distill", "--teacher"),
     "manifold-mixup": ("pretrain", "--method", "manifold-mixup"),
+    "turned-classes": ("pretrain", "--method", "turned-classes"),
 }
 
 

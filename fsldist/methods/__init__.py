@@ -6,5 +6,6 @@ from fsldist.methods.distill import Distill
 from fsldist.methods.episodic import Episodic
 from fsldist.methods.fusion import Fusion
 from fsldist.methods.manifold_mixup import ManifoldMixup
+from fsldist.methods.turned_classes import TurnedClasses
 
-__all__ = ["BaselinePlusPlus", "Distill", "Episodic", "Fusion", "ManifoldMixup", "Method", "Setup"]
+__all__ = ["BaselinePlusPlus", "Distill", "Episodic", "Fusion", "ManifoldMixup", "Method", "Setup", "TurnedClasses"]

@@ -12,14 +12,15 @@ from fsldist.settings.bounds import Positive
 
 
 class CosineClassifier(nn.Module):
-    def __init__(self, channels: int, classes: int, scale: float) -> None:
+    def __init__(self, setup: Setup, network: str, classes: int, scale: float) -> None:
         super().__init__()
-        self.scale = scale
+        self.scale, self.unread = scale, setup.architectures[network].spared_features
+        channels = setup.channels(network) - self.unread
         self.directions = nn.Parameter(unit(torch.randn(classes, channels)))
         self.lengths = nn.Parameter(torch.ones(classes))
 
     def forward(self, features: Tensor) -> Tensor:
-        return unit(features) @ unit(self.directions).T * (self.scale * self.lengths)
+        return unit(features[:, self.unread :]) @ unit(self.directions).T * (self.scale * self.lengths)
 
 
 class BaselinePlusPlus(Fusion):
@@ -31,4 +32,4 @@ class BaselinePlusPlus(Fusion):
     def __init__(self, setup: Setup, scale: Positive = 2.0) -> None:
         super().__init__(setup)
         for name, heads in self.heads.items():
-            heads.classifier = CosineClassifier(setup.channels(name), setup.classes, scale)
+            heads.classifier = CosineClassifier(setup, name, setup.classes, scale)

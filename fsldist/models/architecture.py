@@ -19,7 +19,7 @@ from fsldist.models.timm_backbone import TimmBackbone
 from fsldist.settings.arguments import built, defaults_of
 from fsldist.settings.recipe import QUICK_RESNET, TIMM
 
-BLOCK_CHANNELS = {"resnet12": (64, 160, 320, 640), "conv4": (64, 64, 64, 64), QUICK_RESNET: (16, 48, 96, 640)}
+BLOCK_CHANNELS = {"resnet12": (64, 160, 320, 640), "conv4": (64, 64, 64, 64), QUICK_RESNET: (16, 48, 96, 832)}
 SHIPPED_BACKBONES = list(BLOCK_CHANNELS)
 
 
@@ -87,6 +87,15 @@ class Architecture:
     @property
     def block_channels(self) -> list[int]:
         return [max(2, round(channels * self.width)) for channels in BLOCK_CHANNELS[self.backbone]]
+
+    @property
+    def spared_features(self) -> int:
+        """How many of its first pooled features a cosine classifier of the training classes leaves out.
+
+        They then keep more of what those classes have no use for, and new classes do.
+        """
+        has_some = self.backbone == QUICK_RESNET and self.pooling in ("mean", "max")
+        return QuickBlock.narrow_part(self.block_channels[-1]) if has_some else 0
 
     def shape(self, size: int, local: bool = True) -> tuple[int, int]:
         """(positions, channels) of the features of an image of `size` pixels. A vector is one position."""

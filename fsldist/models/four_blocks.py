@@ -50,22 +50,31 @@ class QuickBlock(nn.Module):
     slope = 0.1
 
     def __init__(self, inputs: int, outputs: int, pools: bool, number: int) -> None:
-        """Block 2 goes on with one residual convolution, and 3 and 4 with two. Block 4 is narrow until a last 1×1."""
+        """Block 2 goes on with one residual convolution, and 3 and 4 with two.
+
+        Block 4 is narrow. It returns its narrow maps, followed by the wide ones that a last 1×1 makes of them.
+        """
         super().__init__()
-        self.pools, width = pools, math.ceil(outputs * 3 / 10) if number == 4 else outputs
+        self.pools, width = pools, self.narrow_part(outputs) if number == 4 else outputs
         self.first = ConvNorm(inputs, width, 3)
         self.residual = nn.ModuleList(ConvNorm(width, width, 3) for _ in range(min(number - 1, 2)))
-        self.widening = ConvNorm(width, outputs, 1) if number == 4 else None
+        self.widening = ConvNorm(width, outputs - width, 1) if number == 4 else None
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, self.slope, mode="fan_out")
+
+    @staticmethod
+    def narrow_part(outputs: int) -> int:
+        return math.ceil(outputs * 3 / 13)
 
     def forward(self, maps: Tensor) -> Tensor:
         inner = maps = activated([(self.first, maps)], self.slope, self.pools)
         for layer in self.residual:
             inner = activated([(layer, inner)], self.slope)
         maps = maps + inner if self.residual else maps
-        return maps if self.widening is None else activated([(self.widening, maps)], self.slope)
+        if self.widening is None:
+            return maps
+        return torch.cat([maps, activated([(self.widening, maps)], self.slope)], dim=1)
 
 
 class NonLocal(nn.Module):

@@ -41,7 +41,7 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
             validate_untrained=False,
         ),
         "quick": PretrainRecipe(
-            method="baseline++,scale=10.0",
+            method="turned-classes",
             minutes=30,
             backbone=QUICK_RESNET,
             networks=("local",),
@@ -50,10 +50,11 @@ SHIPPED: dict[str, dict[str, Recipe]] = {
             groups_per_step=2,
             optimizer="muon",
             lr=0.01,
-            weight_decay=0.05,
+            weight_decay=0.1,
             schedule="cosine",
             warmup=0.05,
-            crops=2,
+            sizes=(64, 64, 1024),  # None is larger than the data's, so the last third has its full size.
+            crops=6,
             validations=2,
             validate_untrained=False,
         ),

@@ -91,5 +91,6 @@ def test_the_quick_resnet_is_as_the_manual_draws_it(pools, side):
             maps = maps + F.leaky_relu(block.residual[0](maps), 0.1)
         if number >= 3:
             maps = maps + F.leaky_relu(block.residual[1](F.leaky_relu(block.residual[0](maps), 0.1)), 0.1)
-    torch.testing.assert_close(ours, F.leaky_relu(model.blocks[3].widening(maps), 0.1))
-    assert ours.shape[1:] == (160, side, side) and architecture.shape(33) == (side**2, 160)
+    torch.testing.assert_close(ours, torch.cat([maps, F.leaky_relu(model.blocks[3].widening(maps), 0.1)], dim=1))
+    assert ours.shape[1:] == (208, side, side) and architecture.shape(33) == (side**2, 208)
+    assert architecture.spared_features == maps.shape[1] == 48

@@ -1,7 +1,8 @@
-"""BDC, Baseline++, distillation and manifold mixup against float64, alone and with the local/global pair."""
+"""BDC and the pretraining methods against float64, alone and with the local/global pair."""
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from fsldist.methods import BaselinePlusPlus, Distill, Fusion, ManifoldMixup, Setup
+from fsldist.methods import BaselinePlusPlus, Distill, Fusion, ManifoldMixup, Setup, TurnedClasses
 from fsldist.models.bdc import BDC
 from fsldist.settings.recipe import PretrainRecipe
 from fsldist.training.recipes import architectures_of
@@ -62,6 +63,18 @@ def test_the_cosine_classifier_matches_float64():
     cosines = F.cosine_similarity(method.features(views)[:, None], classifier.directions, dim=2)
     loss, _ = method(views, torch.tensor(LABELS), 0.0)
     assert loss.item() == pytest.approx(mean_cross_entropy(3 * classifier.lengths * cosines, LABELS))
+
+
+@pytest.mark.parametrize(("turned", "turns"), [(0, [0] * 7), (0.5, [0, 0, 0, 0, 1, 2, 3]), (1, [0, 1, 1, 2, 2, 3, 3])])
+def test_turned_classes_match_float64_and_leave_out_the_quick_resnets_narrow_features(turned, turns):
+    method, _ = built(TurnedClasses, replace(ONE, backbone="quick-resnet", width=0.125), turned=turned, scale=3)
+    images, labels = torch.randn(7, 3, 16, 16).double(), [2, 0, 3, 1, 1, 0, 2]
+    views = np.stack([np.rot90(image, turn, (1, 2)) for image, turn in zip(images.numpy(), turns, strict=True)])
+    wide = method.features(torch.from_numpy(views))[:, 24:]
+    cosines = F.cosine_similarity(wide[:, None], method.heads["local"].classifier.directions, dim=2)
+    assert cosines.shape == (7, 16)
+    loss, _ = method(method.views(images), torch.tensor(labels), 0.0)
+    assert loss.item() == pytest.approx(mean_cross_entropy(3 * cosines, 4 * np.array(labels) + turns))
 
 
 @either
