@@ -105,7 +105,8 @@ def launch_training(job: Job, cluster: Cluster, workers: Allocation, emit: Emit)
         train(job, World(default_device()), emit)
         return
     cluster.start()
-    from fsldist.runtime.workers import FileRendezvous, WorkersLost, train_on_workers
+    from fsldist.runtime.rendezvous import FileRendezvous
+    from fsldist.runtime.workers import WorkersLost, train_on_workers
 
     def as_many_as_fit(nodes: list[Node]) -> Allocation:
         if not workers.room(nodes):

@@ -5,17 +5,17 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import ray
 import ray.train
 import ray.train.torch
 import torch
-import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.backend import BackendConfig
+from ray.train.torch import TorchConfig
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from fsldist.common.errors import UserError
 from fsldist.common.interrupts import Interrupted
@@ -29,28 +29,10 @@ from fsldist.training.loop import Job, train
 from fsldist.training.world import World
 
 
-class _FileBackend(Backend):
-    share_cuda_visible_devices = True  # NCCL needs to see its peers' GPUs.
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-        store, size = f"file://{backend_config.folder}/{uuid.uuid4().hex}", len(worker_group)
-
-        def join(rank: int) -> None:
-            dist.init_process_group(backend, store, world_size=size, rank=rank)
-
-        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
-
-
-@dataclass
-class FileRendezvous(TorchConfig):
-    """On a private Ray, workers meet through a file. Torch's TCP store would listen on every interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _FileBackend
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without that for Ray Data, which starts a process even when there is no data set."""
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, DatasetsCallback)]
 
 
 def _work(job: Job, mailbox: Any, share: Allocation, classes: PassedClasses) -> None:
@@ -59,6 +41,8 @@ def _work(job: Job, mailbox: Any, share: Allocation, classes: PassedClasses) -> 
     size = context.get_world_size()
     # Ray Train would give a CPU worker, which has the gloo backend, the node's first GPU.
     device = ray.train.torch.get_device() if torch.distributed.get_backend() == "nccl" else torch.device("cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     world = World(device, context.get_world_rank(), size, distributed=size > 1)
     torch.set_num_threads(max(1, share.cpus))
     tune_process()
@@ -82,12 +66,12 @@ def _work(job: Job, mailbox: Any, share: Allocation, classes: PassedClasses) -> 
         raise
 
 
-def _trainer(work: Callable[[], None], job: Job, share: Allocation, backend: TorchConfig | None) -> TorchTrainer:
+def _trainer(work: Callable[[], None], job: Job, share: Allocation, backend: BackendConfig | None) -> _Trainer:
     scratch = job.run.root / "ray"
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    return TorchTrainer(
+    return _Trainer(
         work,
-        torch_config=backend,
+        backend_config=backend or TorchConfig("nccl" if share.gpus else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=share.count, use_gpu=share.gpus > 0, resources_per_worker={"CPU": share.cpus, "GPU": share.gpus}
         ),
@@ -109,7 +93,7 @@ def _kill_controllers() -> None:
             worker.core_worker.kill_actor(ray.ActorID.from_hex(name), True)
 
 
-def train_on_workers(job: Job, share: Allocation, emit: Emit, backend: TorchConfig | None) -> None:
+def train_on_workers(job: Job, share: Allocation, emit: Emit, backend: BackendConfig | None) -> None:
     """One attempt. However it ends, the workers' resources are free afterwards."""
     mailbox, classes = new_mailbox(), dict(passed_classes)
     trainer = _trainer(lambda: _work(job, mailbox, share, classes), job, share, backend)
