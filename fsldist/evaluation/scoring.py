@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fsldist.common.errors import UserError
 from fsldist.data.manifest import Split
 from fsldist.data.sampling import EpisodeSampler, Rows
-from fsldist.evaluation.embedding import FeatureRequest, embed, images_per_batch, precision_here
+from fsldist.evaluation.embedding import FeatureRequest, embed, images_at_once, precision_here
 from fsldist.evaluation.episodes import EmbeddedTask, Task, draw, score, within_memory
 from fsldist.evaluation.model import Model
 from fsldist.evaluation.pool import Pool
@@ -96,7 +96,7 @@ def _embedded(jobs: list[FeatureRequest], rows: Rows, pool: Pool) -> NDArray[np.
     model = jobs[0].model
     if (ready := model.ready_features) is not None:
         return ready[rows] if jobs[0].local else ready[rows].mean(axis=1, keepdims=True)
-    parts = [part for job in jobs for part in pool.map(embed, job, pool.divide(rows, images_per_batch(model.size)))]
+    parts = [part for job in jobs for part in pool.map(embed, job, pool.divide(rows, images_at_once(model)))]
     features = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not np.isfinite(features.sum()):
         raise UserError(f"The checkpoint of step {model.step} gives features that are not finite.")

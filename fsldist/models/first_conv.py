@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsldist.common.torch_threads import across_threads
-from fsldist.models.kernels import PANEL, as_array, fits_vectors, up_to_multiple
+from fsldist.models.kernels import PANEL, as_array, fits_vectors, threads_for, up_to_multiple
 
 NARROWEST = 12
 
@@ -26,23 +25,22 @@ def suits(images: Tensor, outputs: int) -> bool:
     return images.shape[1] == 3 and is_wide and not images.requires_grad
 
 
-def _run(kernel: Any, images: Tensor, arrays_of: Any) -> None:
-    """arrays_of: from a slice of the images to the kernel's two middle arguments."""
-    padded = F.pad(images.permute(0, 2, 3, 1).flatten(2), (3, 3, 1, 1)).numpy()
-    room = [up_to_multiple(count, _kernels().ROWS) for count in (images.shape[3], _kernels().PATCH)]
-    across_threads(lambda share: kernel(padded[share], *arrays_of(share), np.zeros(room, np.float32)), len(images))
+def _run(kernel: Any, images: Tensor, *arrays: object) -> None:
+    padded, threads = F.pad(images.permute(0, 2, 3, 1).flatten(2), (3, 3, 1, 1)).numpy(), threads_for(len(images))
+    sides = [up_to_multiple(count, _kernels().ROWS) for count in (images.shape[3], _kernels().PATCH)]
+    kernel(threads, padded, *arrays, np.zeros((threads, *sides), np.float32))
 
 
 def convolved(images: Tensor, weight: Tensor) -> Tensor:
     panels = weight.detach().permute(0, 2, 3, 1).reshape(-1, PANEL, _kernels().PATCH).mT.contiguous().numpy()
     shape = len(images), len(weight), *images.shape[2:]
     out = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
-    _run(_kernels().convolve, images, lambda share: (panels, as_array(out)[share]))
+    _run(_kernels().convolve, images, panels, as_array(out))
     return out
 
 
 def weight_gradient(images: Tensor, upstream: Tensor) -> Tensor:
     outputs, kernels = upstream.shape[1], _kernels()
     of_each = torch.zeros(len(images), outputs // PANEL, up_to_multiple(kernels.PATCH, kernels.ROWS), PANEL)
-    _run(kernels.add_gradient, images, lambda share: (as_array(upstream)[share], of_each.numpy()[share]))
+    _run(kernels.add_gradient, images, as_array(upstream), of_each.numpy())
     return of_each.sum(dim=0)[:, : kernels.PATCH].mT.reshape(outputs, 3, 3, 3).permute(0, 3, 1, 2)

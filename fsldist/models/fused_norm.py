@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fsldist.common.torch_threads import across_threads
-from fsldist.models.kernels import as_array, can_take, fits_vectors
+from fsldist.models.kernels import as_array, can_take, fits_vectors, threads_for
 
 Floats = NDArray[np.float32]
 
@@ -66,30 +65,25 @@ def _in_threes(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Ten
     return inputs[:count], inputs[count : 2 * count], inputs[2 * count :]
 
 
-def _of_images(branches: Sequence[Tensor], images: slice) -> tuple[NDArray[Any], ...]:
-    return tuple(as_array(maps)[images] for maps in branches)
-
-
-def _arguments(branches: Sequence[Tensor], affine: Floats, slope: float, pool: bool, images: slice) -> tuple[Any, ...]:
+def _arguments(branches: Sequence[Tensor], affine: Floats, slope: float, pool: bool) -> tuple[Any, ...]:
     """Those that all kernels of the whole operation begin with."""
-    _, channels, _, width = branches[0].shape
+    count, channels, _, width = branches[0].shape
     window = (0, channels, width * channels, (width + 1) * channels) if pool else (0,)
-    return _of_images(branches, images), window, affine, float(slope)
+    return threads_for(count), tuple(map(as_array, branches)), window, affine, float(slope)
 
 
 def _forward(branches: Sequence[Tensor], affine: Floats, slope: float, pool: bool) -> Tensor:
     count, channels, height, width = branches[0].shape
     shape = (count, channels, height // 2, width // 2) if pool else branches[0].shape
     out = torch.empty(shape, dtype=branches[0].dtype, memory_format=torch.channels_last)
-    kernel, pixels = _kernels().forward, as_array(out)
-    across_threads(lambda images: kernel(*_arguments(branches, affine, slope, pool, images), pixels[images]), count)
+    _kernels().forward(*_arguments(branches, affine, slope, pool), as_array(out))
     return out
 
 
 def _mean_and_variance(maps: Tensor) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     count, channels, height, width = maps.shape
-    kernel, pixels, sums = _kernels().moments, as_array(maps), np.zeros((count, 2, channels), np.float32)
-    across_threads(lambda images: kernel(pixels[images], sums[images]), count)
+    sums = np.zeros((count, 2, channels), np.float32)
+    _kernels().moments(threads_for(count), as_array(maps), sums)
     offsets, squares = sums.astype(np.float64).swapaxes(0, 1) / (height * width)
     means = maps.detach()[:, :, 0, 0].float().numpy() + offsets
     return means.mean(axis=0), (squares - offsets**2).mean(axis=0).clip(0) + means.var(axis=0)
@@ -122,12 +116,9 @@ class _Fused(torch.autograd.Function):
         branches = _in_threes(ctx.saved_tensors)[0]
         upstream = as_array(upstreams[0].contiguous(memory_format=torch.channels_last))
         count, channels, height, width = branches[0].shape
-
-        def arguments(images: slice) -> tuple[Any, ...]:
-            return *_arguments(branches, ctx.affine, ctx.slope, ctx.pool, images), upstream[images]
-
+        arguments = *_arguments(branches, ctx.affine, ctx.slope, ctx.pool), upstream
         sums = np.zeros((count, 3, channels), np.float32)
-        across_threads(lambda images: _kernels().gradient_sums(*arguments(images), sums[images]), count)
+        _kernels().gradient_sums(*arguments, sums)
         of_bias, *with_branches = sums.sum(axis=0, dtype=np.float64)
         of_gains = (np.array(with_branches[: len(branches)]) - ctx.mean * of_bias) * ctx.over_deviation
 
@@ -135,7 +126,7 @@ class _Fused(torch.autograd.Function):
         factor = -gain * of_gains * ctx.over_deviation / pixels
         drift = np.stack([factor, -gain * of_bias / pixels - factor * ctx.mean], axis=1).astype(np.float32, order="C")
         outs = list(map(torch.empty_like, branches))
-        across_threads(lambda images: _kernels().backward(*arguments(images), drift, _of_images(outs, images)), count)
+        _kernels().backward(*arguments, drift, tuple(map(as_array, outs)))
         of_weights = (torch.from_numpy(each.astype(np.float32)) for each in (*of_gains, *[of_bias] * len(branches)))
         return None, None, None, *outs, *of_weights
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fsldist.common.torch_threads import across_threads
 from fsldist.models import conv_norm
 from fsldist.models.architecture import Architecture
 from fsldist.models.conv import Conv
@@ -155,9 +154,3 @@ def test_a_backbone_on_the_kernels_matches_float64(backbone, layers, monkeypatch
     pack_layers(network.requires_grad_(False))
     assert error_of(network(images), exact.eval()(images.double())) < 1e-4
     assert any(layer.frozen for layer in network.modules() if isinstance(layer, Conv))
-
-
-def test_threads_share_all_of_the_work_and_pass_on_an_error():
-    assert across_threads(lambda share: list(range(8)[share]), 8) == [[0, 1], [2, 3, 4], [5, 6, 7]]
-    with pytest.raises(ZeroDivisionError):
-        across_threads(lambda share: 1 / (share.stop - 8), 8)

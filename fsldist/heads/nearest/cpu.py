@@ -17,7 +17,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from fsldist.common.torch_threads import across_threads
+from fsldist.models.kernels import threads_for
+from fsldist.models.kernels.threads import Share, slice_of, threaded
+from fsldist.models.kernels.vectors import compiler
 
 # Six rows of these vectors fill most of the registers: 24 of 32 with AVX-512, and 12 of 16 with AVX2.
 VECTOR, LANES = (16, 64) if binding.get_host_cpu_features().get("avx512f") else (8, 16)
@@ -28,7 +30,7 @@ STRETCH = 1 << 12
 """The support rows that are searched at once. A candidate holds its row in place of its product's lowest bits."""
 LEAST = -(1 << 31)
 
-_compiled: Any = numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+_compiled = compiler(nogil=True, fastmath={"contract", "reassoc"})
 
 
 def _pair_products(builder: Any, left: Any, right: Any) -> Any:
@@ -116,10 +118,11 @@ def _round(descriptors: Any, row: int, length: float, integers: Any, to_row: int
         integers[to_row, channel] = np.int32(np.rint(descriptors[row, channel] * scale))
 
 
+@threaded
 @_compiled
-def _round_support(support: Any, integers: Any) -> None:
-    for episode, descriptors in enumerate(support):
-        longest, rounded = 0.0, integers[episode]
+def _round_support(share: Share, support: Any, integers: Any) -> None:
+    for episode in range(*slice_of(share, len(support))):
+        longest, descriptors, rounded = 0.0, support[episode], integers[episode]
         for row in range(len(descriptors)):
             longest = max(longest, _dot(descriptors, row, descriptors, row))
         for row in range(len(descriptors)):
@@ -154,15 +157,17 @@ def _search_panel(
                 chosen[row, way, slot] = best_rows[lane, slot]
 
 
+@threaded
 @_compiled
 def _search(
-    query: Any, rows: Any, counts: Any, support: Any, bounds: Any, k: int, sums: Any, chosen: Any, pairs: Any,
-    panels: Any,
+    share: Share, query: Any, rows: Any, counts: Any, support: Any, bounds: Any, k: int, sums: Any, chosen: Any,
+    pairs: Any, panels: Any,
 ) -> None:  # fmt: skip
     """panels [count, 2]: each one's episode, and its first place among that episode's kept rows."""
     panel, integers = _aligned(pairs.shape[2]), np.zeros((LANES, 2 * pairs.shape[2]), np.int16)
     by_lane = integers.view(np.int32)
-    for episode, start in panels:
+    first, end = slice_of(share, len(panels))
+    for episode, start in panels[first:end]:
         queries, lanes = query[episode], rows[episode, start : min(start + LANES, counts[episode])]
         for lane, row in enumerate(lanes):
             _round(queries, row, np.sqrt(_dot(queries, row, queries, row)), integers, lane)
@@ -199,14 +204,13 @@ def search(
     query: Tensor, rows: Tensor, counts: Tensor, support: Tensor, bounds: Tensor, k: int, sums: Tensor, chosen: Tensor
 ) -> None:
     episodes, support_rows, channels = support.shape
-    descriptors = support.detach().numpy()
     integers = np.zeros((episodes, support_rows, channels + channels % 2), np.int16)
-    across_threads(lambda share: _round_support(descriptors[share], integers[share]), episodes)
+    _round_support(threads_for(episodes), support.detach().numpy(), integers)
     panels = np.ascontiguousarray(
         np.argwhere(np.arange(0, rows.shape[1], LANES) < counts.numpy()[:, None]) * (1, LANES)
     )
-    arguments = *_arrays(query, rows, counts, support, bounds, k, sums, chosen), integers.view(np.int32)
-    across_threads(lambda share: _search(*arguments, panels[share]), len(panels))
+    arrays = _arrays(query, rows, counts, support, bounds, k, sums, chosen)
+    _search(threads_for(len(panels)), *arrays, integers.view(np.int32), panels)
 
 
 def add_gradients(*arguments: Tensor) -> None:

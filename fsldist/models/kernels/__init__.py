@@ -9,12 +9,18 @@ from torch.overrides import has_torch_function
 
 PANEL = 16
 """The output channels that a convolution works on at once."""
+BLOCK = 48
+"""The tiles that Winograd's convolution works on at once."""
 
 
 def fits_vectors(channels: int) -> bool:
     """AVX2 has no fast way to store part of a vector."""
     capability = torch.backends.cpu.get_cpu_capability()
     return capability == "AVX512" or (capability == "AVX2" and channels % 8 == 0)
+
+
+def threads_for(items: int) -> int:
+    return max(1, min(torch.get_num_threads(), items))
 
 
 def up_to_multiple(count: int, unit: int) -> int:

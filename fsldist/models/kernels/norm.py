@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from fsldist.models.kernels.threads import Share, slice_of, threaded
 from fsldist.models.kernels.vectors import LANES, if_above, kernel, part, read, splat, write
 
 Array = NDArray[Any]
@@ -49,6 +50,13 @@ def _only_for(pixel: int, winner: Any, values: Any) -> Any:
 
 
 @part
+def _rows(share: Share, images: int, height: int) -> range:
+    """Those of a thread's images."""
+    first, end = slice_of(share, images)
+    return range(first * height, end * height)
+
+
+@part
 def _row_in(maps: Array, window: Window, row: int) -> tuple[int, int]:
     """Where a row of the output begins in the maps, and the step between its windows."""
     _, height, width, channels = maps.shape
@@ -57,14 +65,15 @@ def _row_in(maps: Array, window: Window, row: int) -> tuple[int, int]:
     return (image * height + y * side) * width * channels, side * channels
 
 
+@threaded
 @kernel
-def moments(maps: Array, sums: Array) -> None:
+def moments(share: Share, maps: Array, sums: Array) -> None:
     """Adds to sums [images, 2, channels] those of the values less the image's first pixel, and of their squares.
 
     Of the plain values, a large mean would leave fp32 no digits for the variance.
     """
     images, height, width, channels = maps.shape
-    for row in range(images * height):
+    for row in _rows(share, images, height):
         image = row // height
         for first in range(0, channels, LANES):
             count = channels - first
@@ -77,10 +86,11 @@ def moments(maps: Array, sums: Array) -> None:
             _add_to(sums, (image * 2 + 1) * channels + first, count, squares)
 
 
+@threaded
 @kernel
-def forward(branches: Arrays, window: Window, affine: Array, slope: float, out: Array) -> None:
+def forward(share: Share, branches: Arrays, window: Window, affine: Array, slope: float, out: Array) -> None:
     images, height, width, channels = out.shape
-    for row in range(images * height):
+    for row in _rows(share, images, height):
         start, step = _row_in(branches[0], window, row)
         for x in range(width):
             for first in range(0, channels, LANES):
@@ -89,12 +99,15 @@ def forward(branches: Arrays, window: Window, affine: Array, slope: float, out: 
                 write(out, (row * width + x) * channels + first, channels - first, value)
 
 
+@threaded
 @kernel
-def gradient_sums(branches: Arrays, window: Window, affine: Array, slope: float, upstream: Array, sums: Array) -> None:
+def gradient_sums(
+    share: Share, branches: Arrays, window: Window, affine: Array, slope: float, upstream: Array, sums: Array
+) -> None:
     """Adds to sums [images, 3, channels] those of g, the gradient for the normalised sum, and of g times the first
     branch and the last."""
     images, height, width, channels = upstream.shape
-    for row in range(images * height):
+    for row in _rows(share, images, height):
         start, step = _row_in(branches[0], window, row)
         for first in range(0, channels, LANES):
             count = channels - first
@@ -124,13 +137,21 @@ def _write_gradients(branches: Arrays, affine: Array, drift: Array, outs: Arrays
         write(outs[branch], at, count, of_statistics + g * read(affine, branch * channels + first, count))
 
 
+@threaded
 @kernel
 def backward(
-    branches: Arrays, window: Window, affine: Array, slope: float, upstream: Array, drift: Array, outs: Arrays
+    share: Share,
+    branches: Arrays,
+    window: Window,
+    affine: Array,
+    slope: float,
+    upstream: Array,
+    drift: Array,
+    outs: Arrays,
 ) -> None:
     """drift [branches, 2, channels]: the gradient through the batch's statistics is `drift[0] · value + drift[1]`."""
     images, height, width, channels = upstream.shape
-    for row in range(images * height):
+    for row in _rows(share, images, height):
         start, step = _row_in(branches[0], window, row)
         for x in range(width):
             for first in range(0, channels, LANES):
@@ -143,7 +164,7 @@ def backward(
                     _write_gradients(branches, affine, drift, outs, first, at + window[pixel], here)
     if len(window) > 1:  # An odd side has pixels that are in no window.
         _, full_height, full_width, _ = branches[0].shape
-        for row in range(images * full_height):
+        for row in _rows(share, images, full_height):
             is_left_out = row % full_height == 2 * height
             for x in range(0 if is_left_out else 2 * width, full_width):
                 for first in range(0, channels, LANES):

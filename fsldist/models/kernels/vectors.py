@@ -22,22 +22,21 @@ FUSED = ("contract",)
 """Lets a product and a sum become one instruction."""
 
 intrinsic: Any = untyped_intrinsic  # Its type says that callers pass the typing context too.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:8]
 
 
-def _compiler(**options: bool) -> Callable[[Any], Any]:
+def compiler(**options: Any) -> Callable[[Any], Any]:
     def compiled(function: Any) -> Any:
         # Numba's cache goes by this name, and notices a change only in the function's own file.
-        function.__qualname__ += f"_{_VERSION}"
-        # The kernels allocate nothing, so they need not count references to their arrays.
-        return numba.njit(cache=True, _nrt=False, **options)(function)  # type: ignore[call-overload]
+        sources = [Path(function.__code__.co_filename), *sorted(Path(__file__).parent.glob("*.py"))]
+        function.__qualname__ += "_" + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
+        return numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function)  # type: ignore[call-overload]
 
     return compiled
 
 
-kernel = _compiler(nogil=True)
-part = _compiler(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# These allocate nothing, so they need not count references to their arrays.
+kernel = compiler(_nrt=False, no_cpython_wrapper=True)
+part = compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
 class _Vector(types.Type):
