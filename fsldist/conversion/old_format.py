@@ -69,7 +69,7 @@ def load_old_format(file: Path, stand_ins: Mapping[str, Any]) -> object:
         if set(keys) != (storages := pickles[3].storages).keys():
             raise ValueError("it does not list its storages")
         for storage in (storages[key] for key in keys):
-            length = int.from_bytes(stream.read(8), "little")
-            if length != len(storage) or stream.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
+            has_its_length = stream.read(8) == len(storage).to_bytes(8, "little")
+            if not has_its_length or stream.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
                 raise EOFError("it is cut short")
     return content

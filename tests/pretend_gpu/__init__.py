@@ -23,8 +23,12 @@ def install():
         library, source = Path(folder, "driver.so"), Path(__file__).with_name("driver.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True)
         driver = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    import torch
+
     from tests.pretend_gpu import patches
 
+    # So that a run on the CPU takes torch's own kernels for its backbones, and rounds as one on this GPU does.
+    torch.backends.cpu.get_cpu_capability = lambda: "DEFAULT"
     patches.apply(ctypes.c_int.in_dll(driver, "gpus"))
 
 

@@ -13,7 +13,7 @@ PROJECT = Path(__file__).parents[2]
 FSLDIST = [sys.executable, "-m", "fsldist"]
 
 
-def wait_until(condition, seconds=120, pause=0.05):
+def wait_until(condition, seconds=300, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

@@ -111,7 +111,7 @@ def test_two_gpus_on_ray_end_with_the_weights_of_one_process(kind, glyphs, tmp_p
     assert job.returncode == 0, job.stderr
     assert re.search(r"2 Ray workers \([\d.]+ GPU each\)", job.stderr)
     assert "goes on more slowly" not in job.stderr
-    subprocess.run([*FSLDIST, *alone, "--eager"], env=environment, check=True)
+    subprocess.run([*program, *alone, "--eager"], env=environment, check=True)
     if kind == "real":  # The order of sums varies there.
         two, one = (Checkpoint.load(run.latest).weights for run in runs)
         torch.testing.assert_close(two, one, rtol=0.02, atol=2e-3)

@@ -7,9 +7,11 @@ goes to sleep, from which a virtual machine is slow to wake it.
 import ctypes
 import types as python_types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -68,4 +70,6 @@ def threaded(work: Any) -> Callable[..., None]:
     launch = python_types.FunctionType(_launch.__code__, globals() | {"_WORK": work})
     launch.__qualname__ = f"{work.__module__}.{work.py_func.__qualname__}".replace(".", "_")
     compiled = compiler(nogil=True)(launch)
+    # Workers then wait for one of them to compile, and none reads Numba's cache while another writes it.
+    compiled.compile = FileLock(Path(compiled.stats.cache_path, "compiling.lock"), mode=0o666)(compiled.compile)
     return lambda shares, *arguments: compiled(_ADDRESS, shares, arguments)
