@@ -60,6 +60,8 @@ def _trained(experiment: Experiment, recipe_name: str, options: TrainingOptions,
 def _start_for(options: StartOptions, recipe: Recipe, settings: dict[str, Any]) -> Start | None:
     if not (start := start_of(options, recipe)):
         return None
+    if "pooled_blocks" in settings:
+        start = start.with_pools(recipe.pooled_blocks)
     for field, value in start.shape.items():
         if field in settings and (given := getattr(recipe, field)) != value:
             raise UserError(f"--init takes {field} = {value} from {options.init}, so it cannot be {given}.")

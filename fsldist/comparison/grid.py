@@ -59,15 +59,17 @@ class Grid:
         if not recipe.trained_head:
             return Experiment.of(recipe, self.data, teacher=self._teacher(row, recipe, seed))
         init, network, head = self.init, row.init_network or self.init_network, HeadChoice.of(recipe).name
+        pools = recipe.pooled_blocks if "pooled_blocks" in row.train else None
         if row.pretrain is not None:
             first = self._pretraining(row, seed)
             network = network or usual_network(list(first.networks))
             if network not in first.networks:
                 raise unknown("network", network, first.networks)
             if not is_finished(self._run_of(first)):
-                return Experiment.of(recipe, self.data, Start(first.networks[network], TrainingClasses({})))
+                start = Start(first.networks[network], TrainingClasses({}))
+                return Experiment.of(recipe, self.data, start.with_pools(pools))
             init = Provenance(str(self._run_of(first).root), home=str(self.data.root))
-        return Experiment.of(recipe, self.data, Start.of(init, network, head) if init else None)
+        return Experiment.of(recipe, self.data, Start.of(init, network, head).with_pools(pools) if init else None)
 
     def _teacher(self, row: StudyRow, recipe: Recipe, seed: int) -> Teacher | None:
         if row.pretrain is None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from fsldist.models import first_block
 from fsldist.models.conv import Conv
-from fsldist.models.fused_norm import can_fuse, fused, pooled_and_rectified
+from fsldist.models.fused_norm import can_fuse, fused, is_training_as_built, pooled_and_rectified
 
 
 class ConvNorm(nn.Sequential):
@@ -21,6 +22,8 @@ class ConvNorm(nn.Sequential):
 
 def activated(branches: Sequence[tuple[nn.Module, Tensor]], slope: float, pool: bool = False) -> Tensor:
     """`leaky_relu(max_pool(Σ layer(maps)))`. Each layer is a ConvNorm, or what that was folded into."""
+    if pool and len(branches) == 1 and (out := _as_first_block(*branches[0], slope)) is not None:
+        return out
     if layers := [layer for layer, _ in branches if isinstance(layer, ConvNorm)]:
         convolved = [layer.conv(maps) for layer, (_, maps) in zip(layers, branches, strict=True)]
         if all(can_fuse(maps, layer.norm, pool) for layer, maps in zip(layers, convolved, strict=True)):
@@ -29,6 +32,15 @@ def activated(branches: Sequence[tuple[nn.Module, Tensor]], slope: float, pool: 
     else:
         outputs = [layer(maps) for layer, maps in branches]
     return pooled_and_rectified(outputs, slope, pool)
+
+
+def _as_first_block(layer: nn.Module, maps: Tensor, slope: float) -> Tensor | None:
+    """None if its kernels do not suit."""
+    if isinstance(layer, ConvNorm) and first_block.suits(layer.conv, maps) and is_training_as_built(layer.norm):
+        return first_block.of_training(layer.conv, layer.norm, maps, slope)
+    if isinstance(layer, Conv) and layer.frozen is not None and first_block.suits(layer, maps):
+        return first_block.of_folded(layer, maps, slope)
+    return None
 
 
 def fold_batch_norm(model: nn.Module) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fsldist.models.kernels import PANEL, as_array, fits_vectors, threads_for, up_to_multiple
@@ -25,10 +26,15 @@ def suits(images: Tensor, outputs: int) -> bool:
     return images.shape[1] == 3 and is_wide and not images.requires_grad
 
 
+def bordered(images: Tensor) -> NDArray[np.float32]:
+    """[images, rows, 3 × columns], with a pixel of zeros all round."""
+    return F.pad(images.permute(0, 2, 3, 1).flatten(2), (3, 3, 1, 1)).numpy()
+
+
 def _run(kernel: Any, images: Tensor, *arrays: object) -> None:
-    padded, threads = F.pad(images.permute(0, 2, 3, 1).flatten(2), (3, 3, 1, 1)).numpy(), threads_for(len(images))
+    threads = threads_for(len(images))
     sides = [up_to_multiple(count, _kernels().ROWS) for count in (images.shape[3], _kernels().PATCH)]
-    kernel(threads, padded, *arrays, np.zeros((threads, *sides), np.float32))
+    kernel(threads, bordered(images), *arrays, np.zeros((threads, *sides), np.float32))
 
 
 def convolved(images: Tensor, weight: Tensor) -> Tensor:

@@ -26,13 +26,21 @@ def _suits(maps: Tensor, pool: bool) -> bool:
 
 
 def can_fuse(maps: Tensor, norm: nn.BatchNorm2d, pool: bool) -> bool:
-    return _suits(maps, pool) and _is_training_as_built(norm) and maps.numel() > maps.shape[1]
+    return _suits(maps, pool) and is_training_as_built(norm) and maps.numel() > maps.shape[1]
 
 
-def _is_training_as_built(norm: nn.Module) -> bool:
+def is_training_as_built(norm: nn.Module) -> bool:
     """A user's method may have replaced the layer, or changed how it keeps its statistics."""
     is_usual = type(norm) is nn.BatchNorm2d and norm.track_running_stats and norm.momentum is not None and norm.affine
     return is_usual and norm.training and norm.weight.dtype == torch.float32
+
+
+@torch.no_grad()
+def update_running_statistics(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor, count: int) -> None:
+    """With those of a batch that has `count` values in each channel."""
+    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+    norm.running_mean.lerp_(mean.float(), norm.momentum)
+    norm.running_var.lerp_((variance * count / (count - 1)).float(), norm.momentum)
 
 
 def fused(branches: Sequence[Tensor], norms: Sequence[nn.BatchNorm2d], slope: float, pool: bool) -> Tensor:
@@ -96,10 +104,8 @@ class _Fused(torch.autograd.Function):
         count = branches[0].numel() // branches[0].shape[1]
         with np.errstate(invalid="ignore", over="ignore"):  # The loop reports what is not finite.
             mean, variance = np.array([_mean_and_variance(maps) for maps in branches]).swapaxes(0, 1)
-        for norm, its_mean, its_variance in zip(norms, mean, variance * count / (count - 1), strict=True):
-            for running, now in ((norm.running_mean, its_mean), (norm.running_var, its_variance)):
-                assert running is not None and norm.momentum is not None
-                running.lerp_(torch.from_numpy(now).float(), norm.momentum)
+        for norm, its_mean, its_variance in zip(norms, mean, variance, strict=True):
+            update_running_statistics(norm, torch.from_numpy(its_mean), torch.from_numpy(its_variance), count)
 
         ctx.slope, ctx.pool, ctx.eps, ctx.mean = slope, pool, norms[0].eps, mean
         ctx.over_deviation = (variance + ctx.eps) ** -0.5

@@ -7,7 +7,7 @@ from fsldist.data.manifest import Dataset
 from fsldist.data.seen import TrainingClasses
 from fsldist.evaluation.model import Weights, as_arrays, digest_of
 from fsldist.evaluation.provenance import Provenance
-from fsldist.models.architecture import Architecture
+from fsldist.models.architecture import SHIPPED_BACKBONES, Architecture
 from fsldist.runs.checkpoints import Checkpoint, is_finished, under
 from fsldist.runs.identity import Identity
 from fsldist.runs.run import Record
@@ -55,6 +55,12 @@ class Start:
             origin = {"run": str(provenance.run.root), **lineage(provenance.record, network)}
             classes = provenance.training_classes()
         return cls(model.networks[network], classes, origin | {"weights": digest_of(own, learnt)}, weights)
+
+    def with_pools(self, pooled_blocks: int | None) -> "Start":
+        """No weight of a shipped backbone depends on them. None: as it was trained."""
+        if pooled_blocks is None or self.architecture.backbone not in SHIPPED_BACKBONES:
+            return self
+        return replace(self, architecture=replace(self.architecture, pooled_blocks=pooled_blocks))
 
     @property
     def shape(self) -> dict[str, object]:

@@ -47,6 +47,24 @@ def test_a_head_brings_its_pooling_unless_the_user_or_the_start_has_one(glyphs, 
         api.metatrain(method="maml", **options)
 
 
+def test_a_start_keeps_its_weights_with_other_pools(glyphs, pretrained, tmp_path):
+    options = {"data": glyphs.root.path, "recipe": "demo", "steps": 1, "workers": 0}
+    untested = {"validations": 0, "test_episodes": 0, "lr": 1e-9}
+    run = api.metatrain(init=pretrained, pooled_blocks=4, out=tmp_path / "run", **options, **untested)
+    assert run.record().networks["backbone"] == pretrained.record().networks["local"] | {"pooled_blocks": 4}
+    earlier = api.open_run(pretrained.root.path).backbone("local")
+    torch.testing.assert_close(list(run.backbone().parameters()), list(earlier.parameters()))
+
+    rows = '[[row]]\nname = "kept"\ntrain.head = "r2d2"\n[[row]]\nname = "changed"\ntrain.pooled_blocks = 4'
+    recipe = 'base = "demo"\nvalidations = 0\nqueries = 2'
+    write_files(tmp_path, {"study.toml": f'title = "t"\ncommand = "metatrain"\n{rows}', "recipe.toml": recipe})
+    options |= {"recipe": tmp_path / "recipe.toml", "out": tmp_path / "runs", "init": pretrained}
+    api.study(tmp_path / "study.toml", episodes=2, shots=1, **options)
+    records = [api.open_run(folder).record() for folder in (tmp_path / "runs").iterdir()]
+    pools = {record.recipe["head"]: record.networks["backbone"]["pooled_blocks"] for record in records}
+    assert pools == {"r2d2": 3, "watf": 4}
+
+
 def test_a_teacher_is_part_of_the_run_wherever_it_lies(glyphs, pretrained, tmp_path):
     def student(teacher, *more):
         return tiny_run("pretrain", glyphs, tmp_path / "student", "--method", "distill", "--teacher", teacher, *more)

@@ -12,7 +12,7 @@ from torch import nn
 from fsldist.models import conv_norm
 from fsldist.models.architecture import Architecture
 from fsldist.models.conv import Conv
-from fsldist.models.conv_norm import fold_batch_norm
+from fsldist.models.conv_norm import ConvNorm, activated, fold_batch_norm
 from fsldist.models.fused_norm import fused
 from fsldist.models.packed_layers import pack_layers
 
@@ -126,6 +126,52 @@ def test_the_first_convolution_and_its_gradient_match_float64(outputs, height, w
     assert max(map(error_of, *results)) < 1e-6
 
 
+def first_block_case(outputs, images, height, width):
+    layer = ConvNorm(3, outputs, 3)
+    for parameter in layer.norm.parameters():
+        nn.init.normal_(parameter)
+    return layer, copy.deepcopy(layer).double(), (1 + torch.randn(images, height, width, 3)).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@given(outputs=st.sampled_from([32, 48]), height=st.integers(2, 7), width=st.integers(12, 27), images=st.integers(1, 5))
+def test_a_pooled_first_block_matches_float64(bf16, outputs, height, width, images):
+    torch.manual_seed(width)
+    layer, exact, pixels = first_block_case(outputs, images, height, width)
+    with torch.autocast("cpu", enabled=bf16):
+        found = activated([(layer, pixels)], 0.2, pool=True)
+    expected, pull = F.max_pool2d(F.leaky_relu(exact(pixels.double()), 0.2), 2), torch.randn_like(found)
+    assert "_Pooled" in found.grad_fn.name() and (found.dtype == torch.bfloat16) == bf16
+    assert error_of(found, expected) < (2**-8 if bf16 else 1e-5)
+    found.backward(pull)
+    expected.backward(pull.double())
+    for ours, its in zip(layer.parameters(), exact.parameters(), strict=True):
+        assert error_of(ours.grad, its.grad) < 1e-5
+    for name in ("running_mean", "running_var"):
+        assert error_of(getattr(layer.norm, name), getattr(exact.norm, name)) < 1e-5
+
+
+def test_a_first_blocks_gradient_has_a_gradient():
+    torch.manual_seed(0)
+    *layers, pixels = first_block_case(32, 4, 6, 12)
+    found = []
+    for layer in layers:
+        out = activated([(layer, pixels.to(layer.conv.weight.dtype))], 0.2, pool=True)
+        first = torch.autograd.grad(out.square().sum(), list(layer.parameters()), create_graph=True)
+        found += torch.autograd.grad(sum(each.square().sum() for each in first), layer.conv.weight)
+    assert error_of(*found) < 1e-4
+
+
+def test_a_first_block_keeps_the_variance_of_an_edge_filter_on_faint_bright_images():
+    torch.manual_seed(0)
+    layer, exact, pixels = first_block_case(32, 4, 84, 84)
+    for each in (layer, exact):
+        each.norm.momentum = 1
+        each.conv.weight.data -= each.conv.weight.data.mean(dim=(2, 3), keepdim=True)
+        activated([(each, (2 + pixels / 100).to(each.conv.weight.dtype))], 0.2, pool=True)
+    torch.testing.assert_close(layer.norm.running_var.double(), exact.norm.running_var, rtol=2e-3, atol=0)
+
+
 def test_winograds_gradient_has_a_gradient():
     torch.manual_seed(0)
     conv, maps, found = Conv(16, 16, 3), torch.randn(48, 16, 4, 4).contiguous(memory_format=LAST), []
@@ -135,7 +181,7 @@ def test_winograds_gradient_has_a_gradient():
     assert error_of(*found) < 2e-5
 
 
-@pytest.mark.parametrize(("backbone", "layers"), [("conv4", 4), ("resnet12", 12), ("quick-resnet", 10)])
+@pytest.mark.parametrize(("backbone", "layers"), [("conv4", 3), ("resnet12", 12), ("quick-resnet", 10)])
 def test_a_backbone_on_the_kernels_matches_float64(backbone, layers, monkeypatch):
     torch.manual_seed(0)
     network, used = Architecture(backbone, 0.5).build().to(memory_format=LAST), []

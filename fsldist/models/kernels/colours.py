@@ -17,7 +17,7 @@ Array = NDArray[np.float32]
 
 
 @part
-def _gather(padded: Array, y: int, patches: Array) -> None:
+def gather(padded: Array, y: int, patches: Array) -> None:
     """padded: one image with a border of zeros, as [rows, 3 × columns]."""
     for x in range(padded.shape[1] // 3 - 2):
         for row in range(3):
@@ -33,7 +33,7 @@ def convolve(share: Share, padded: Array, weights: Array, out: Array, room: Arra
     patches, step = room[share[0]], room.shape[2]
     for image in range(*slice_of(share, images)):
         for y in range(height):
-            _gather(padded[image], y, patches)
+            gather(padded[image], y, patches)
             for next_x in range(0, width, ROWS):
                 x = min(next_x, width - ROWS)  # The last piece overlaps the one before it.
                 for panel in range(len(weights)):
@@ -49,7 +49,7 @@ def add_gradient(share: Share, padded: Array, upstream: Array, to_weights: Array
     patches, step = room[share[0]], room.shape[2]
     for image in range(*slice_of(share, images)):
         for y in range(height):
-            _gather(padded[image], y, patches)
+            gather(padded[image], y, patches)
             for panel in range(channels // PANEL):
                 for row in range(0, PATCH, ROWS):
                     product(
