@@ -8,8 +8,8 @@ from typing import Any
 from fsldist.api.arguments import taking
 from fsldist.common.errors import UserError
 from fsldist.common.messages import say
-from fsldist.common.storage import Location, output_file, replacing, updating, without_keys
-from fsldist.inference import stored
+from fsldist.common.storage import Location, output_file, updating, without_keys
+from fsldist.inference import regions, stored
 from fsldist.inference.classifier import Classifier
 from fsldist.inference.file_kind import backbone_bytes, require_classifier, require_exportable
 from fsldist.inference.labels import Label, label_order
@@ -121,8 +121,7 @@ def predict(options: PredictOptions) -> Predictions:
     def drawn() -> Iterator[Prediction]:
         for number, (prediction, photo) in enumerate(zip(predictions, to_draw, strict=True), start=1):
             if not prediction.error:
-                with replacing(folder / f"{number}-{Path(str(prediction.path)).stem[:50]}.png") as file:
-                    classifier.regions(photo).save(file, "PNG")
+                regions.save(classifier.regions(photo), folder / f"{number}-{Path(str(prediction.path)).stem[:50]}.png")
             yield prediction
 
     return Predictions(classifier.classes, drawn())

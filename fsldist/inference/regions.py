@@ -2,16 +2,21 @@
 
 import itertools
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
+from fsldist.common.errors import UserError
 from fsldist.common.normalisation import MEAN
+from fsldist.common.storage import replacing
 
 CELLS = 8
 WINDOW = 3
 LEAST_SIDE = 256
+MARK = "Drawn by fsldist predict"
 
 
 def importance(image: Tensor, logits: Callable[[Tensor], Tensor]) -> Tensor:
@@ -37,3 +42,13 @@ def drawn(image: Tensor, logits: Callable[[Tensor], Tensor]) -> Image.Image:
     both.paste(plain)
     both.paste(plain, (side[0], 0), light)
     return both
+
+
+def save(drawing: Image.Image, path: Path) -> None:
+    """It replaces only an earlier drawing, since a user's file cannot be made again."""
+    if path.exists() and MARK.encode() not in path.read_bytes():
+        raise UserError(f"{path} exists, and `fsldist predict` did not draw it. Give --regions another folder.")
+    metadata = PngInfo()
+    metadata.add_text("Software", MARK)
+    with replacing(path) as file:
+        drawing.save(file, "PNG", pnginfo=metadata)

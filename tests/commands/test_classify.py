@@ -55,6 +55,11 @@ def test_the_formats_agree_and_an_image_of_no_class_is_unknown(fitted, tmp_path)
     table = command(*arguments, "--regions", tmp_path / "regions").splitlines()
     assert [line.split()[0] for line in table] == ["label", "=one", "(unknown)"]
     assert sorted(path.name for path in (tmp_path / "regions").iterdir()) == ["1-0.png", "2-white.png"]
+    own = tmp_path / "regions/2-white.png"
+    own.write_text("mine")
+    with pytest.raises(UserError, match=r"2-white\.png exists"):  # The first drawing is replaced.
+        command(*arguments, "--regions", tmp_path / "regions")
+    assert own.read_text() == "mine"
 
 
 def test_classes_and_photos_are_added_and_removed_with_the_old_photos_gone(fitted, tmp_path):
