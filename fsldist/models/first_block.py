@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fsldist.models import first_conv
 from fsldist.models.conv import Conv
-from fsldist.models.fused_norm import pooled_and_rectified, update_running_statistics
+from fsldist.models.fused_norm import gradients_with_graph, pooled_and_rectified, update_running_statistics
 from fsldist.models.kernels import PANEL, as_array, can_take, threads_for, up_to_multiple
 
 FEWEST_CHANNELS = 32
@@ -92,18 +92,11 @@ class _Pooled(torch.autograd.Function):
         upstream = upstreams[0].contiguous(memory_format=torch.channels_last)
         if torch.is_grad_enabled():  # For a gradient of this gradient, the operation is done again in plain torch.
             again = pooled_and_rectified([F.conv2d(images, weight, bias, padding=1)], ctx.slope, pool=True)
-            wanted = [each if each.requires_grad else None for each in (weight, bias)]
-            inputs = [each for each in wanted if each is not None]
-            found = iter(torch.autograd.grad(again, inputs, upstream.to(again.dtype), create_graph=True))
-            return None, *(None if each is None else next(found) for each in wanted), None
+            return None, *gradients_with_graph(again, (weight, bias), upstream.to(again.dtype)), None
         kernels, room, (count, channels, _, width) = _kernels(), _room(images), out.shape
         of_each, of_row = torch.zeros(count, channels, kernels.STRIDE), np.empty((len(room), 2, width, channels), "f4")
         maps = map(as_array, (out, winners, upstream))
         kernels.add_gradient(len(room), first_conv.bordered(images), ctx.slope, *maps, of_each.numpy(), room, of_row)
         terms = of_each.sum(dim=0)
-        return (
-            None,
-            terms[:, : kernels.PATCH].unflatten(1, (3, 3, 3)).permute(0, 3, 1, 2),
-            terms[:, kernels.PATCH],
-            None,
-        )
+        to_weight = terms[:, : kernels.PATCH].unflatten(1, (3, 3, 3)).permute(0, 3, 1, 2)
+        return None, to_weight, terms[:, kernels.PATCH], None

@@ -144,5 +144,10 @@ def _differentiable_gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]
         F.batch_norm(x, None, None, g, b, True, eps=ctx.eps) for x, g, b in zip(*_in_threes(inputs), strict=True)
     ]
     out = pooled_and_rectified(normalised, ctx.slope, ctx.pool)
+    return gradients_with_graph(out, inputs, upstream)
+
+
+def gradients_with_graph(out: Tensor, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
+    """None for each input that needs none."""
     found = iter(torch.autograd.grad(out, [each for each in inputs if each.requires_grad], upstream, create_graph=True))
     return [next(found) if each.requires_grad else None for each in inputs]
