@@ -4,6 +4,7 @@ A user's files lie in a folder such as `fsldist_heads/` on Python's path. A stor
 so loading one cannot run code that the user did not put there.
 """
 
+import functools
 import hashlib
 import importlib
 import inspect
@@ -49,8 +50,7 @@ class Registry:
         _registries.append(self)
 
     def shipped(self) -> list[str]:
-        files = _files(self.shipped_package) if self.shipped_package else {}
-        return sorted(_name_of_file(name) for name in files if name != "base")
+        return list(_shipped_names(self.shipped_package)) if self.shipped_package else []
 
     def names(self) -> list[str]:
         """Ours, and then the user's."""
@@ -116,6 +116,12 @@ def name_of_class(kind: type) -> str:
 
 def _name_of_file(stem: str) -> str:
     return stem.replace("_plus_plus", "++").replace("_", "-")
+
+
+@functools.cache
+def _shipped_names(package: str) -> tuple[str, ...]:
+    """Listed once, since planning a study asks thousands of times. A user's files may change, and are not."""
+    return tuple(sorted(_name_of_file(name) for name in _files(package) if name != "base"))
 
 
 def _files(package: str) -> dict[str, Path]:

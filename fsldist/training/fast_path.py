@@ -1,6 +1,7 @@
 """Makes a GPU's step faster with CUDA graphs and torch.compile, as far as they prove themselves against eager."""
 
 import time
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -56,6 +57,8 @@ def speed_up(stepper: Stepper, passes_left: int, compiling_seconds: float) -> No
 
 
 def _compiled_pass(stepper: Stepper) -> Stage:
+    # Inductor's advice is of no use to a user: our losses are in full fp32 on purpose, and their softmax is small.
+    warnings.filterwarnings("ignore", r"\s*(TensorFloat32 tensor cores|Online softmax is disabled)", UserWarning)
     # With eager's random numbers, dropout does not hide a fault from the proof.
     losses = torch.compile(stepper.losses, dynamic=False, options={"fallback_random": True})
     return lambda: stepper.pass_into_bucket(losses)

@@ -31,9 +31,12 @@ def assert_same_with_gradients(head, loop, support, labels, query):
     torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
-@given(COUNTS, st.sampled_from([1, 3]), st.integers(0, 1000))
-def test_prototypes_match_float64(counts, positions, seed):
-    assert_same_with_gradients(Prototypes(), reference.prototype_logits, *episodes(counts, positions, 5, seed))
+@given(COUNTS, st.sampled_from([1, 3]), st.sampled_from([1.0, 0.1]), st.integers(0, 1000))
+def test_prototypes_match_float64(counts, positions, scale, seed):
+    def expected(*episode):
+        return scale * reference.prototype_logits(*episode)
+
+    assert_same_with_gradients(Prototypes(first_scale=scale), expected, *episodes(counts, positions, 5, seed))
 
 
 @given(COUNTS, st.sampled_from([(1, 20), (4, 3), (3, 7), (2, 30)]), st.integers(0, 1000))
