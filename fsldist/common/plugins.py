@@ -120,7 +120,7 @@ def _name_of_file(stem: str) -> str:
 
 @functools.cache
 def _shipped_names(package: str) -> tuple[str, ...]:
-    """Listed once, since planning a study asks thousands of times. A user's files may change, and are not."""
+    """Listed once, since planning a study asks thousands of times. Unlike a user's files, ours never change."""
     return tuple(sorted(_name_of_file(name) for name in _files(package) if name != "base"))
 
 
